@@ -1,0 +1,42 @@
+// Registers the kernels. Python passes addresses as integers, so libtorch is never linked.
+#include <pybind11/pybind11.h>
+
+#include <type_traits>
+
+#include "cpu/kernels.h"
+#include "cuda/launch.h"
+
+namespace py = pybind11;
+using namespace maskscore;
+
+template <class T>
+using Passed = std::conditional_t<std::is_pointer_v<T>, uintptr_t, T>;
+
+template <class... Parameters>
+void bind(py::module_& module, const char* name, void (*kernel)(Parameters...)) {
+  module.def(
+      name, [kernel](Passed<Parameters>... arguments) { kernel(Parameters(arguments)...); },
+      py::call_guard<py::gil_scoped_release>());
+}
+
+PYBIND11_MODULE(_native, native) {
+  py::dict instruction_sets;
+  for (auto set = cpu::supported(); *set; ++set) {
+    const cpu::Kernels& kernels = **set;
+    py::module_ module = native.def_submodule(kernels.name);
+    bind(module, "embed", kernels.embed);
+    bind(module, "expand", kernels.expand);
+    bind(module, "activate", kernels.activate);
+    bind(module, "add_norm", kernels.add_norm);
+    bind(module, "attend", kernels.attend);
+    bind(module, "head", kernels.head);
+    instruction_sets[kernels.name] = module;
+  }
+  native.attr("instruction_sets") = instruction_sets;
+
+#ifdef MASKSCORE_CUDA
+  py::module_ module = native.def_submodule("cuda");
+  bind(module, "embed", cuda::embed);
+  bind(module, "expand", cuda::expand);
+#endif
+}

@@ -1,0 +1,19 @@
+// Compiled once per instruction set. Code included here must not instantiate standard-library
+// templates: the linker keeps one copy of each, and that could be the AVX-512 one.
+#include "cpu/kernels.h"
+
+#include "cpu/activation.h"
+#include "cpu/attention.h"
+#include "cpu/embed.h"
+#include "cpu/head.h"
+#include "cpu/norm.h"
+
+#define MASKSCORE_QUOTE(name) #name
+#define MASKSCORE_NAME(name) MASKSCORE_QUOTE(name)
+
+namespace maskscore::cpu::MASKSCORE_ISA {
+
+extern const Kernels kernels = {
+    MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend, head};
+
+}  // namespace maskscore::cpu::MASKSCORE_ISA

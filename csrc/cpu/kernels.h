@@ -1,0 +1,41 @@
+// The CPU kernels of one instruction set. Shapes are checked by the caller, in ops/cpu.py.
+#pragma once
+
+#include <cstdint>
+
+#include "common/batch.h"
+
+namespace maskscore::cpu {
+
+// The order of ACTIVATIONS in ops/weights.py.
+enum Activation : int { kGelu, kGeluTanh, kRelu };
+
+struct Kernels {
+  const char* name;
+
+  void (*embed)(const int32_t* ids, const int32_t* positions, const float* word_table,
+                const float* position_table, const float* gain, const float* shift, float epsilon,
+                float* out, int64_t rows, int width, int threads);
+
+  void (*expand)(const float* sources, const Copy* copies, const int32_t* row_starts, float* out,
+                 int64_t copy_count, int width, int threads);
+
+  void (*activate)(float* x, int64_t rows, int width, int activation, int threads);
+
+  void (*add_norm)(float* x, const float* residual, const float* gain, const float* shift,
+                   float epsilon, int64_t rows, int width, int threads);
+
+  void (*attend)(const float* queries, const float* keys, const float* values, int64_t stride,
+                 const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
+                 float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
+
+  void (*head)(const float* x, const float* weight, const float* bias, const int32_t* targets,
+               float* logprobs, float* normalizers, float* entropies, int32_t* ranks,
+               int32_t* predicted, float* logits, int64_t reads, int vocabulary, int width,
+               int threads);
+};
+
+// The kernel sets that this processor can run, fastest first, then a null pointer.
+const Kernels* const* supported();
+
+}  // namespace maskscore::cpu

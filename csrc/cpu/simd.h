@@ -1,0 +1,117 @@
+// Vectors as wide as the instruction set that this file is compiled for.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "common/batch.h"
+
+namespace maskscore::cpu::MASKSCORE_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr float kLog2E = 1.4426950408889634f;
+constexpr float kInfinity = __builtin_inff();
+
+template <class T>
+MASKSCORE_INLINE T min(T a, T b) {
+  return a < b ? a : b;
+}
+
+// Returns b when either is NaN.
+template <class T>
+MASKSCORE_INLINE T max(T a, T b) {
+  return a > b ? a : b;
+}
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+MASKSCORE_INLINE Floats splat(float x) { return x - Floats{}; }
+MASKSCORE_INLINE Floats abs(Floats x) { return Floats(Ints(x) & INT32_MAX); }
+
+// Lanes past `count` are zero.
+MASKSCORE_INLINE Floats load(const float* from, int count = kLanes) {
+  Floats x{};
+  std::memcpy(&x, from, count * sizeof(float));
+  return x;
+}
+
+MASKSCORE_INLINE void store(float* to, Floats x, int count = kLanes) {
+  std::memcpy(to, &x, count * sizeof(float));
+}
+
+// Calls body(start, count) along a row. Once inlined, count is a constant in all but the tail.
+template <class Body>
+MASKSCORE_INLINE void for_vectors(int width, Body body) {
+  int i = 0;
+  for (; i + kLanes <= width; i += kLanes) body(i, kLanes);
+  if (i < width) body(i, (width - i) % kLanes);
+}
+
+// Interleaves the lanes of a and b, from lane `From` on.
+template <int From, int... Lane>
+MASKSCORE_INLINE Floats zip(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (From + Lane / 2 + Lane % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, Ints{(From + Lane / 2 + Lane % 2 * kLanes)...});
+#endif
+}
+
+template <int From>
+MASKSCORE_INLINE Floats zip(Floats a, Floats b) {
+  return zip<From>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+template <class Combine>
+MASKSCORE_INLINE float reduce(Floats x, Combine combine) {
+  for (int step = 1; step < kLanes; step *= 2) x = combine(zip<0>(x, x), zip<kLanes / 2>(x, x));
+  return x[0];
+}
+
+MASKSCORE_INLINE float sum(Floats x) {
+  return reduce(x, [](Floats a, Floats b) { return a + b; });
+}
+
+MASKSCORE_INLINE void transpose(Floats (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int step = 1; step < kLanes; step *= 2) {
+    Floats zipped[kLanes];
+    for (int i = 0; i < kLanes / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
+      zipped[2 * i + 1] = zip<kLanes / 2>(rows[i], rows[i + kLanes / 2]);
+    }
+    for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
+}
+
+// 2^x for x < 127, within 2e-7 of its value. The floor keeps subnormals, which are slow, out of
+// later products. NaN stays NaN.
+MASKSCORE_INLINE Floats exp2(Floats x) {
+  constexpr float kRounder = 12582912.f + 127.f;  // leaves round(x) + 127 in the low bits
+  x = max(splat(-64.f), x);
+  const Floats rounded = x + kRounder;
+  const Floats f = x - (rounded - kRounder);
+  Floats p = f * 1.3264727e-3f + 9.6715126e-3f;
+  p = p * f + 5.5507337e-2f;
+  p = p * f + 0.24022242f;
+  p = p * f + 0.69314698f;
+  p = p * f + 1.f;
+  return p * Floats(Bits(rounded) << 23);
+}
+
+}  // namespace maskscore::cpu::MASKSCORE_ISA

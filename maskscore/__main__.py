@@ -1,0 +1,3 @@
+from maskscore.cli import main
+
+main()

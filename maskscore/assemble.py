@@ -1,0 +1,89 @@
+"""From the engine's flat arrays for a chunk to one result per text."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.engine.runner import Fields
+from maskscore.engine.tokens import Tokens, blank_pattern
+from maskscore.errors import MaskscoreWarning
+from maskscore.results import Fill, TextScore
+
+_MANY_UNKNOWN = 0.05
+
+
+def _parts(tokens: Tokens) -> Iterator[slice]:
+    return (slice(*edges) for edges in pairwise(tokens.scored_starts.tolist()))
+
+
+def text_scores(
+    chunks: Iterable[tuple[Tokens, Fields]],
+    names: np.ndarray,
+    unknown_id: int,
+    masking: str,
+    window: int,
+    with_words: bool,
+) -> Iterator[TextScore]:
+    warned = False
+    for tokens, fields in chunks:
+        ids = tokens.ids[tokens.scored]
+        unknown = ids == unknown_id
+        if not warned and unknown.sum() > _MANY_UNKNOWN * len(ids):
+            warned = True
+            warnings.warn(
+                f"{unknown.sum()} of {len(ids)} tokens in a row are unknown to this model. Unknown "
+                "tokens are all alike to it and can score well: see n_unknown, or choose a model "
+                "that covers this text.",
+                MaskscoreWarning,
+                stacklevel=2,
+            )
+        text_starts = tokens.starts[:-1].repeat(np.diff(tokens.scored_starts))
+        columns: dict[str, Any] = {
+            **fields,
+            "ids": ids,
+            "unknown": unknown,
+            "positions": tokens.scored - text_starts,
+            "tokens": names[ids].tolist(),
+            "predicted_tokens": names[fields["predicted"]].tolist(),
+            "offsets": None if tokens.offsets is None else tokens.offsets[tokens.scored],
+            "top_tokens": names[fields["top_ids"]] if "top_ids" in fields else None,
+            "_word_labels": tokens.begins_word.cumsum()[tokens.scored] if with_words else None,
+        }
+        for index, part in enumerate(_parts(tokens)):
+            own = {name: values[part] for name, values in columns.items() if values is not None}
+            text = tokens.texts[index] if tokens.texts else None
+            yield TextScore(text=text, masking=masking, window=window, **own)
+
+
+def fills(
+    chunks: Iterable[tuple[Tokens, Fields]],
+    names: np.ndarray,
+    tokenizer: Tokenizer,
+    candidates: np.ndarray | None,
+    top_k: int,
+) -> Iterator[Fill]:
+    for tokens, fields in chunks:
+        if candidates is None:
+            ids, logprobs = fields["top_ids"], fields["top_logprobs"]
+        else:
+            order = np.argsort(-fields["candidate_logprobs"], kind="stable")[:, :top_k]
+            ids, logprobs = (
+                candidates[order],
+                np.take_along_axis(fields["candidate_logprobs"], order, 1),
+            )
+        distinct, which = np.unique(ids, return_inverse=True)
+        words = np.array(tokenizer.decode(distinct.tolist()), object)[which.reshape(ids.shape)]
+        for text, part in zip(tokens.texts or (), _parts(tokens), strict=True):
+            offsets = np.array([blank.span() for blank in blank_pattern(tokenizer).finditer(text)])
+            yield Fill(
+                text,
+                offsets,
+                ids[part],
+                names[ids[part]].tolist(),
+                words[part].tolist(),
+                logprobs[part],
+            )

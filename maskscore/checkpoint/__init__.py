@@ -1,0 +1,1 @@
+"""From a Hub name, a folder or a transformers model to weights and a tokenizer."""

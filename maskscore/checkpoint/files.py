@@ -1,0 +1,73 @@
+"""Reads the files of a checkpoint's folder."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from maskscore.errors import MaskscoreError, first_line
+
+# In order of preference.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file, and some raise a bare Exception."""
+    try:
+        yield
+    except (MaskscoreError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise MaskscoreError(f"{path} is missing. Download or save the model again.") from error
+    except Exception as error:
+        raise MaskscoreError(
+            f"Cannot read {path} ({first_line(error)}). If it is cut short or damaged, delete it, "
+            "then download or save the model again."
+        ) from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+def weights_entry(exists: Callable[[str], bool]) -> str | None:
+    return next(filter(exists, WEIGHT_FILES), None)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The file of weights, or the shards that its index names. Empty if there is neither."""
+    entry = weights_entry(lambda name: (folder / name).is_file())
+    if entry is None or not entry.endswith(".json"):
+        return [folder / entry] if entry else []
+    with reading(folder / entry):
+        shards = set(read_json(folder / entry)["weight_map"].values())
+        return [folder / Path(shard).name for shard in sorted(shards)]
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    paths = weight_files(folder)
+    if not paths:
+        raise MaskscoreError(
+            f"{folder} has no weights. It needs one of: {', '.join(WEIGHT_FILES)}."
+        )
+    tensors: dict[str, Tensor] = {}
+    for path in paths:
+        with reading(path):
+            if path.suffix == ".safetensors":
+                # Not mapped: a training run may overwrite the file while the model is in use.
+                tensors |= safetensors.torch.load_file(path, backend="pread")
+            else:
+                tensors |= torch.load(path, map_location="cpu", weights_only=True)
+    return tensors

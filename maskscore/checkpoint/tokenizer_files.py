@@ -1,0 +1,134 @@
+"""From a folder or a tokenizer in memory to a description in the format of tokenizer.json."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from maskscore.checkpoint.files import read_json, reading
+from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.errors import MaskscoreError
+
+_SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+TOKENIZER_FILES = (
+    *_SETTINGS_FILES,
+    *("added_tokens.json", "tokenizer.json", "merges.txt", "vocab.json", "vocab.txt"),
+)
+_ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")
+_BERT_SPECIALS = dict(zip(_ROLES, ("[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]"), strict=True))
+_ROBERTA_SPECIALS = dict(zip(_ROLES, ("<s>", "</s>", "<unk>", "<pad>", "<mask>"), strict=True))
+_NORMALIZER_SETTINGS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "vocab.json"))
+
+
+def from_memory(tokenizer: Any) -> Tokenizer:
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not isinstance(backend, tokenizers.Tokenizer):
+        raise MaskscoreError(
+            "tokenizer must be a Hub name, a folder, a fast transformers tokenizer or a "
+            f"tokenizers.Tokenizer, not {type(tokenizer).__name__}."
+        )
+    named = {role: str(token) for role in _ROLES if (token := getattr(tokenizer, role, None))}
+    return Tokenizer(json.loads(backend.to_str()), named)
+
+
+def from_folder(folder: Path) -> Tokenizer:
+    if not has_tokenizer(folder):
+        raise MaskscoreError(
+            f"{folder} has no tokenizer.json, vocab.txt or vocab.json. Save the tokenizer there "
+            "with `save_pretrained`, or pass tokenizer= with its name or folder."
+        )
+    settings: dict[str, Any] = {}
+    for name in _SETTINGS_FILES:
+        settings |= _read_if_there(folder / name)
+    with reading(folder / "tokenizer.json" if (folder / "tokenizer.json").is_file() else folder):
+        named = {
+            role: token["content"] if isinstance(token, dict) else token
+            for role in _ROLES
+            if (token := settings.get(role))
+        }
+        description = _read_if_there(folder / "tokenizer.json") or _from_vocabulary(
+            folder, settings, named
+        )
+        # As in transformers, the settings outrank tokenizer.json.
+        if (normalizer := description.get("normalizer") or {}).get("type") == "BertNormalizer":
+            normalizer |= {b: settings[a] for a, b in _NORMALIZER_SETTINGS.items() if a in settings}
+        for part in filter(None, (description.get("pre_tokenizer"), description["post_processor"])):
+            if "add_prefix_space" in settings and part["type"] in (
+                "ByteLevel",
+                "RobertaProcessing",
+            ):
+                part["add_prefix_space"] = settings["add_prefix_space"]
+        return Tokenizer(description, named)
+
+
+def _read_if_there(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def _from_vocabulary(folder: Path, settings: dict[str, Any], named: dict[str, str]) -> dict:
+    wordpiece = (folder / "vocab.txt").is_file()
+    kind = settings.get("tokenizer_class") or _read_if_there(folder / "config.json").get(
+        "tokenizer_class"
+    )
+    known = ("BertTokenizer", "DistilBertTokenizer") if wordpiece else ("RobertaTokenizer",)
+    if (kind and kind.removesuffix("Fast") not in known) or (
+        wordpiece and (settings.get("never_split") or settings.get("do_basic_tokenize") is False)
+    ):
+        raise MaskscoreError(
+            f"{folder} splits text in a way of its own ({kind}) and has no tokenizer.json. "
+            "Pass tokenizer= with a fast tokenizer for this model."
+        )
+
+    specials = (_BERT_SPECIALS if wordpiece else _ROBERTA_SPECIALS) | named
+    tokenizer = _wordpiece(folder, settings, specials) if wordpiece else _byte_pairs(folder)
+    sep, cls = (
+        (specials[r], tokenizer.token_to_id(specials[r])) for r in ("sep_token", "cls_token")
+    )
+    tokenizer.post_processor = (
+        tokenizers.processors.BertProcessing(sep, cls)
+        if wordpiece
+        else tokenizers.processors.RobertaProcessing(sep, cls, add_prefix_space=False)
+    )
+    added = {int(i): t["content"] for i, t in settings.get("added_tokens_decoder", {}).items()}
+    added |= {i: token for token, i in _read_if_there(folder / "added_tokens.json").items()}
+    tokenizer.add_tokens([added[i] for i in sorted(added) if added[i] not in specials.values()])
+    tokenizer.add_special_tokens(
+        [
+            tokenizers.AddedToken(token, lstrip=role == "mask_token" and not wordpiece)
+            for role, token in specials.items()
+        ]
+    )
+    return json.loads(tokenizer.to_str())
+
+
+def _wordpiece(folder: Path, settings: dict[str, Any], specials: dict[str, str]) -> Any:
+    vocabulary = tokenizers.models.WordPiece.read_file(str(folder / "vocab.txt"))
+    capitalised = sum(token.isalpha() and token.istitle() for token in vocabulary)
+    if "do_lower_case" not in settings and capitalised > len(vocabulary) / 100:
+        raise MaskscoreError(
+            f"{folder} has a cased vocab.txt, but no setting that says whether to lower-case text. "
+            'Add a tokenizer_config.json that holds {"do_lower_case": false}.'
+        )
+    model = tokenizers.models.WordPiece(vocabulary, unk_token=specials["unk_token"])
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = tokenizers.decoders.WordPiece()
+    return tokenizer
+
+
+def _byte_pairs(folder: Path) -> Any:
+    model = tokenizers.models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    return tokenizer

@@ -1,0 +1,42 @@
+"""The command line. Nothing here imports torch before a command runs."""
+
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from maskscore.cli.fill import fill
+from maskscore.cli.score import score
+from maskscore.display import printable
+from maskscore.errors import MaskscoreError
+
+app = typer.Typer(
+    help="Score text with masked language models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(score)
+app.command()(fill)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {printable(str(message))}".replace("\n", " "), file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    _say("Warning", message)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="maskscore", standalone_mode=False))
+    except typer.TyperException as error:
+        _say("Error", f"{error.format_message()} See --help.")
+        sys.exit(2)
+    except MaskscoreError as error:
+        _say("Error", error)
+        sys.exit(1)

@@ -1,0 +1,55 @@
+import math
+from typing import Annotated
+
+from typer import Argument, Option
+
+import maskscore
+from maskscore.cli import options, output
+from maskscore.errors import MaskscoreError
+
+
+def fill(
+    texts: Annotated[list[str] | None, Argument(help="Texts with [MASK] for each blank.")] = None,
+    text: Annotated[
+        list[str] | None, Option("--text", "-t", help="The same, as an option.")
+    ] = None,
+    model: options.ModelName = options.DEFAULT_MODEL,
+    top_k: Annotated[
+        int | None, Option(help="Choices for each blank. Default: 5, or every candidate.")
+    ] = None,
+    candidates: options.Candidates = None,
+    window: options.Window = None,
+    device: options.Device = None,
+    precision: options.Precision = "standard",
+    revision: options.Revision = None,
+    path: options.Output = None,
+) -> None:
+    """Predict the blanks in a text."""
+    texts = [*(texts or ()), *(text or ())]
+    if not texts:
+        raise MaskscoreError('Give a text, as in: maskscore fill "Paris is the [MASK] of France."')
+    output.check_output(path)
+    fills = maskscore.load(model, device=device, precision=precision, revision=revision).fill(
+        texts,
+        5 if top_k is None and not candidates else top_k,
+        candidates=candidates,
+        window=window,
+    )
+    records = [
+        {
+            "row": row,
+            "blank": blank,
+            "word": word,
+            "probability": math.exp(found.logprobs[blank, choice]),
+            "logprob": float(found.logprobs[blank, choice]),
+            "token": found.tokens[blank][choice],
+            "id": int(found.ids[blank, choice]),
+        }
+        for row, found in enumerate(fills)
+        for blank, words in enumerate(found.words)
+        for choice, word in enumerate(words)
+    ]
+    if output.wants_table(path):
+        output.print_table(records)
+    else:
+        output.write_records(records, path)

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+
+ModelName = Annotated[str, Option("--model", "-m", help="A Hub name or a folder.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")
+]
+Precision = Annotated[str, Option(help="exact, standard or fast.")]
+Window = Annotated[
+    int | None, Option(help="Tokens seen at once. Default: the model's limit, up to 512.")
+]
+Candidates = Annotated[
+    list[str] | None,
+    Option("--candidate", help="A token to give the probability of. Repeat for more."),
+]
+Output = Annotated[Path | None, Option("--output", "-o", help="A new .jsonl file for the results.")]

@@ -1,0 +1,1 @@
+"""Text -> tokens -> plan -> batches -> encoder -> head."""

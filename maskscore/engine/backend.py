@@ -1,0 +1,43 @@
+"""Which device computes, and how it is described to the user."""
+
+from dataclasses import dataclass
+
+import torch
+
+from maskscore.engine.cuda_runner import CudaRunner
+from maskscore.engine.runner import Runner
+from maskscore.errors import MaskscoreError
+
+PRECISIONS = ("exact", "standard", "fast")
+RUNNERS: dict[str, type[Runner]] = {"cpu": Runner, "cuda": CudaRunner, "mps": Runner}
+ARITHMETIC_NAMES = {torch.float32: "fp32", torch.float16: "fp16"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: str
+    arithmetic: str
+    kernels: str
+    fallbacks: tuple[str, ...]  # what runs on plain torch in place of maskscore's own code
+
+    def __str__(self) -> str:
+        fallbacks = f"; plain torch for {', '.join(self.fallbacks)}" if self.fallbacks else ""
+        return f"{self.device}, {self.arithmetic}, {self.kernels}{fallbacks}"
+
+
+def find_device(name: str | int | torch.device | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    kind, _, number = (f"cuda:{name}" if isinstance(name, int) else str(name)).partition(":")
+    if kind not in RUNNERS or not (number.isdecimal() or not number):
+        raise MaskscoreError(f"device must be cpu, cuda, cuda:N or mps, not {name!r}.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    count = getattr(torch, kind).device_count() if getattr(torch, kind).is_available() else 0
+    if int(number or 0) >= count:
+        raise MaskscoreError(
+            f"device is {name!r}, but torch {torch.__version__} finds {count or 'no'} such GPU"
+            f"{'s' if count > 1 else ''}. Use device 'cpu', or check the driver and torch's build."
+        )
+    current = torch.cuda.current_device() if kind == "cuda" else 0
+    return torch.device(kind, int(number) if number else current)

@@ -1,0 +1,64 @@
+"""Cuts a plan into batches, and batches into steps that each end with one run of the head."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from maskscore.engine.plan import Plan, ranges
+from maskscore.engine.tokens import running_total
+from maskscore.ops.batch import Layout
+
+
+class Budget(NamedTuple):
+    rows: int  # in a batch
+    reads: int  # in a step
+    batches: int  # in a step
+
+
+def _fitting(starts: np.ndarray, first: int, room: int) -> int:
+    """Where the copies from `first` on stop fitting. One copy always fits."""
+    return max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
+
+
+def next_step(plan: Plan, first: int, budget: Budget) -> list[slice]:
+    """The copies of each batch in the step that starts with copy `first`."""
+    step_stop = _fitting(plan.read_starts, first, budget.reads)
+    batches: list[slice] = []
+    while first < step_stop and len(batches) < budget.batches:
+        stop = _fitting(plan.row_starts, first, budget.rows)
+        if stop > step_stop and batches:
+            break  # the next step starts with a full batch instead
+        batches.append(slice(first, min(stop, step_stop)))
+        first = stop
+    return batches
+
+
+def lay_out(plan: Plan, copies: slice) -> Layout[np.ndarray]:
+    edges = slice(copies.start, copies.stop + 1)
+    windows = plan.copy_windows[copies]
+    hide_starts, hide_stops = plan.hide_starts[copies], plan.hide_stops[copies]
+    window_starts = plan.window_starts[windows[0] : windows[-1] + 2]
+    ids = plan.ids[window_starts[0] : window_starts[-1]]
+    positions = ranges(np.zeros(len(window_starts) - 1, np.int64), np.diff(window_starts))
+    first_sources = plan.window_starts[windows] - window_starts[0]
+
+    # A masked source row for each token that some copy hides.
+    opened, closed = (
+        np.bincount(first_sources + edge, minlength=len(ids) + 1)
+        for edge in (hide_starts, hide_stops)
+    )
+    hidden = (opened - closed).cumsum()[:-1] > 0
+    first_masked = len(ids) + running_total(hidden)[first_sources + hide_starts]
+
+    row_starts, read_starts = plan.row_starts[edges], plan.read_starts[edges]
+    read_positions = plan.read_positions[read_starts[0] : read_starts[-1]]
+    reads = np.diff(read_starts)
+    return Layout(
+        source_ids=np.concatenate([ids, np.full(hidden.sum(), plan.mask_id)]),
+        source_positions=np.concatenate([positions, positions[hidden]]),
+        copies=np.stack([first_sources, hide_starts, hide_stops, first_masked], 1).ravel(),
+        row_starts=row_starts - row_starts[0],
+        read_starts=read_starts - read_starts[0],
+        read_rows=(row_starts[:-1] - row_starts[0]).repeat(reads) + read_positions,
+        targets=ids[first_sources.repeat(reads) + read_positions],
+    )

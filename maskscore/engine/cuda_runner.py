@@ -1,0 +1,138 @@
+"""Runs steps on a CUDA stream of its own. The host waits only when it collects an answer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskscore.checkpoint.weights import Weights
+from maskscore.engine.batching import Budget
+from maskscore.engine.request import Request
+from maskscore.engine.runner import Fields, Pending, Runner
+from maskscore.engine.selfcheck import check_kernels
+from maskscore.errors import first_line, report_fallback
+from maskscore.ops.batch import Batch, Layout, Shape, flatten, measure
+from maskscore.ops.cuda import CudaOps
+from maskscore.ops.reference import HeadResult
+
+GRAPH_ROWS = 4096  # above this, the device takes longer over a batch than the host does
+MOST_GRAPHS = 64
+
+
+class _Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    buffer: Tensor
+    head: HeadResult
+
+
+def _rounded(shape: Shape) -> Shape:
+    """Up to powers of two, so that a few graphs serve all small batches."""
+    floors = Shape(sources=64, copies=16, rows=256, reads=16, longest=16, most_reads=1)
+    return Shape(
+        *(max(1 << (n - 1).bit_length(), low) for n, low in zip(shape, floors, strict=True))
+    )
+
+
+class CudaRunner(Runner):
+    asynchronous = True
+    chunk_size = 1 << 17
+    kept_logits = 1 << 27
+
+    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._graphs: dict[tuple[Shape, bool], _Graph] = {}
+        super().__init__(weights, device, dtype)
+        with self.turn():
+            check_kernels(self.encoder, self.batch)
+        # Attention's twins follow each batch's lengths on the host, which a graph would freeze.
+        if {"attend", "attend_reads"} & set(self.ops.fallbacks):
+            self.ops.fallbacks.append("graphs")
+
+    @staticmethod
+    def dtypes(precision: str) -> tuple[torch.dtype, ...]:
+        return (torch.float32,) if precision == "exact" else (torch.float16, torch.float32)
+
+    def _make_ops(self) -> CudaOps:
+        return CudaOps(self.device, self.dtype)
+
+    def _budget(self, weights: Weights) -> Budget:
+        # From total memory, not free: the batches, and so the bits, are then the same every time.
+        inner, width = weights.layers[0].up.weight.shape
+        row_bytes = (inner + 8 * width) * self.dtype.itemsize
+        affordable = torch.cuda.get_device_properties(self.device).total_memory // 8 // row_bytes
+        rows = min(affordable, 1 << 16 if self.dtype == torch.float16 else 1 << 14)
+        return Budget(rows=rows, reads=rows // 8, batches=1)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with super().turn(), torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+
+    def upload(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).pin_memory().to(self.device, non_blocking=True)
+
+    def _download(self, fields: dict[str, Tensor]) -> Pending:
+        # A non-blocking copy to the host lands in pinned memory.
+        copies = {name: f.to("cpu", non_blocking=True, copy=True) for name, f in fields.items()}
+        done = self._stream.record_event()
+
+        def wait() -> Fields:
+            done.synchronize()
+            return {name: copy.numpy() for name, copy in copies.items()}
+
+        return wait
+
+    def run_alone(
+        self, layout: Layout[np.ndarray], request: Request, advance: Callable[[int], None]
+    ) -> Pending:
+        exact = measure(layout)
+        shape = _rounded(exact)
+        fits = shape.rows <= min(GRAPH_ROWS, self.budget.rows)
+        if fits and "graphs" not in self.ops.fallbacks:
+            with self.turn():
+                if graph := self._graph(layout, shape, request.needs_logits):
+                    graph.buffer.copy_(self.upload(flatten(layout, shape)))
+                    graph.graph.replay()
+                    live = (None if field is None else field[: exact.reads] for field in graph.head)
+                    advance(exact.rows)
+                    return self._answer(HeadResult._make(live), request)
+        return self.run([layout], request, advance)
+
+    def _graph(self, layout: Layout[np.ndarray], shape: Shape, keep_logits: bool) -> _Graph | None:
+        if (key := (shape, keep_logits)) in self._graphs or len(self._graphs) >= MOST_GRAPHS:
+            return self._graphs.get(key)
+        buffer = self.upload(flatten(layout, shape))
+        batch = Batch.over(buffer, layout, shape)
+
+        def forward() -> HeadResult:
+            return self.encoder.predict(
+                self.encoder.encode(batch), batch.device.targets, keep_logits
+            )
+
+        forward()  # compiling and cuBLAS's set-up cannot be captured
+        # Graphs can share memory, since each one's answer is copied out before another runs.
+        pool = next(iter(self._graphs.values())).graph.pool() if self._graphs else None
+        graph = torch.cuda.CUDAGraph()
+        try:
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                head = forward()
+            finally:
+                graph.capture_end()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            self.ops.fallbacks.append("graphs")
+            report_fallback(f"CUDA graphs failed ({first_line(error)}), so short texts run slower.")
+            return None
+        self._graphs[key] = _Graph(graph, buffer, head)
+        return self._graphs[key]
+
+    def release_memory(self) -> None:
+        with self.turn():
+            self._stream.synchronize()
+            self._graphs.clear()
+            torch.cuda.empty_cache()

@@ -1,0 +1,202 @@
+"""Checks what a caller hands in, one item at a time, and groups the items into chunks."""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from itertools import repeat
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.errors import MaskscoreError, check_choice
+
+LONGEST_TEXT = 20_000_000  # characters or ids; about six times War and Peace
+_ITEM_OVERHEAD = 4  # so that a stream of empty texts still fills a chunk
+_END = object()
+
+
+class Text(NamedTuple):
+    text: str
+    words: str | np.ndarray  # a rule, or sorted spans
+    spans: np.ndarray | None  # sorted; None scores every token
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + _ITEM_OVERHEAD
+
+
+class Ids(NamedTuple):
+    ids: np.ndarray
+    positions: np.ndarray
+    word_ids: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return 4 * len(self.ids) + _ITEM_OVERHEAD  # about as many characters
+
+
+Item = TypeVar("Item", Text, Ids)
+
+
+def chunks(items: Iterable[Item], largest: int) -> Iterator[list[Item]]:
+    """Starts small, for an early first result. The items before a bad one are still given out."""
+    chunk: list[Item] = []
+    size, limit = 0, largest // 8
+    try:
+        for item in items:
+            chunk.append(item)
+            size += item.size
+            if size >= limit:
+                yield chunk
+                chunk, size, limit = [], 0, min(2 * limit, largest)
+    except Exception:
+        if chunk:
+            yield chunk
+        raise
+    if chunk:
+        yield chunk
+
+
+def ordered(name: str, values: Any, expected: str) -> Iterable[Any]:
+    """Refuses what iterates over something other than its items in order."""
+    is_table = hasattr(values, "columns")
+    if is_table or isinstance(values, str | bytes | Mapping | Set) or not np.iterable(values):
+        raise MaskscoreError(f"{name} must be {expected}, not {type(values).__name__}.")
+    return values
+
+
+def _beside(items: Iterable[Any], **options: Any) -> Iterator[tuple[Any, ...]]:
+    """Index, item, and the item's entry of each option. None or a string stands for all items."""
+    shared = {name for name, value in options.items() if value is None or isinstance(value, str)}
+    streams = {
+        name: repeat(value) if name in shared else iter(ordered(name, value, "one list per text"))
+        for name, value in options.items()
+    }
+    for index, item in enumerate(items):
+        entries = [next(stream, _END) for stream in streams.values()]
+        for name, entry in zip(streams, entries, strict=True):
+            if entry is _END:
+                raise MaskscoreError(f"{name} ends at index {index}. Give one list per text.")
+        yield index, item, *entries
+    for name, stream in streams.items():
+        if name not in shared and next(stream, _END) is not _END:
+            raise MaskscoreError(
+                f"{name} has more entries than there are texts. Give one per text."
+            )
+
+
+def _integers(name: str, values: Any, expected: str, *trailing: int) -> np.ndarray:
+    try:
+        array = np.array(values.tolist() if hasattr(values, "tolist") else values)
+    except (TypeError, ValueError):
+        array = np.array(None)
+    if array.shape[:1] == (0,):
+        return np.zeros((0, *trailing), np.int64)
+    if array.dtype.kind not in "iu" or array.ndim == 0 or array.shape[1:] != trailing:
+        raise MaskscoreError(f"{name} must be {expected}, not {values!r:.60}.")
+    return array.astype(np.int64)
+
+
+def _check_range(name: str, values: np.ndarray, count: int, of: str) -> None:
+    if (outside := (values < 0) | (values >= count)).any():
+        at = int(outside.argmax())
+        raise MaskscoreError(f"{name}[{at}] is {values[at]}, outside {of} (0 to {count - 1}).")
+
+
+def _check_length(name: str, length: int, unit: str) -> None:
+    if length > LONGEST_TEXT:
+        raise MaskscoreError(
+            f"{name} has {length:,} {unit}, and the limit is {LONGEST_TEXT:,}. Split it."
+        )
+
+
+def _check_unicode(name: str, text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise MaskscoreError(
+            f"{name} has a lone surrogate, {text[error.start]!r}, at character {error.start}. "
+            "Decode its source with the right encoding."
+        ) from None
+
+
+def _spans(name: str, values: Any, length: int) -> np.ndarray:
+    spans = _integers(name, values, "a list of (start, end) character spans", 2)
+    starts, stops = spans.T
+    if (bad := (starts < 0) | (starts > stops) | (stops > length)).any():
+        raise MaskscoreError(
+            f"{name} holds {tuple(spans[bad][0].tolist())}. A span needs "
+            f"0 <= start <= end <= {length}, the length of its text."
+        )
+    spans = spans[starts < stops]
+    return spans[spans[:, 0].argsort()]
+
+
+def check_texts(texts: Iterable[Any], words: Any = None, spans: Any = None) -> Iterator[Text]:
+    for index, text, its_words, its_spans in _beside(texts, words=words, spans=spans):
+        if not isinstance(text, str):
+            raise MaskscoreError(
+                f"texts[{index}] is {text!r:.40} ({type(text).__name__}), not a string. "
+                "Remove or convert it."
+            )
+        _check_length(f"texts[{index}]", len(text), "characters")
+        _check_unicode(f"texts[{index}]", text)
+
+        if its_words is None:
+            its_words = "tokenizer"
+        elif isinstance(its_words, str):
+            check_choice("words, unless it is spans,", its_words, ("tokenizer", "whitespace"))
+        else:
+            its_words = _spans(f"words[{index}]", its_words, len(text))
+            if (overlap := its_words[1:, 0] < its_words[:-1, 1]).any():
+                at = its_words[1:, 0][overlap][0]
+                raise MaskscoreError(f"words[{index}] overlap at character {at}. Separate them.")
+        if its_spans is not None:
+            its_spans = _spans(f"spans[{index}]", its_spans, len(text))
+        yield Text(text, its_words, its_spans)
+
+
+def check_ids(
+    sequences: Iterable[Any], positions: Any, word_ids: Any, tokenizer: Tokenizer, vocabulary: int
+) -> Iterator[Ids]:
+    for index, values, chosen, words in _beside(sequences, positions=positions, word_ids=word_ids):
+        name = f"id_sequences[{index}]"
+        ids = _integers(name, values, "a list of token ids")
+        _check_length(name, len(ids), "ids")
+        _check_range(name, ids, vocabulary, "the vocabulary")
+        framed = (
+            ids[:1].tolist() == tokenizer.opening[:1] or ids[-1:].tolist() == tokenizer.closing[-1:]
+        )
+        if len(ids) and (framed or tokenizer.padding_id in ids):
+            raise MaskscoreError(
+                f"{name} has special tokens or padding, and maskscore adds its own. Tokenise with "
+                "add_special_tokens=False and no padding."
+            )
+        every = np.arange(len(ids))
+        chosen = every if chosen is None else _integers(f"positions[{index}]", chosen, "integers")
+        _check_range(f"positions[{index}]", chosen, len(ids), "its sequence")
+        words = every if words is None else _integers(f"word_ids[{index}]", words, "integers")
+        if len(words) != len(ids):
+            raise MaskscoreError(f"word_ids[{index}] needs {len(ids)} entries, one for each id.")
+        yield Ids(ids, chosen, words)
+
+
+def check_candidates(candidates: Any, tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
+    """Each is an id, a piece of the vocabulary, or a string that tokenises to one piece."""
+    ids = []
+    for index, candidate in enumerate(ordered("candidates", candidates, "a list of tokens or ids")):
+        if not isinstance(candidate, str):
+            ids.append(candidate)
+        elif candidate in tokenizer.ids:
+            ids.append(tokenizer.ids[candidate])
+        else:
+            _check_unicode(f"candidates[{index}]", candidate)
+            (encoding,) = tokenizer.encode([candidate])
+            if len(encoding) != 1 or encoding.ids[0] == tokenizer.unknown_id:
+                raise MaskscoreError(
+                    f"candidates[{index}], {candidate!r:.40}, is {encoding.tokens[:8]} to this "
+                    "model, and must be one known token. Score whole texts to compare it."
+                )
+            ids.append(encoding.ids[0])
+    array = _integers("candidates", ids, "a list of tokens or ids")
+    _check_range("candidates", array, vocabulary, "the vocabulary")
+    return array

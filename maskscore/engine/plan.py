@@ -1,0 +1,105 @@
+"""A plan: windows of tokens, the copies of each with a range hidden, and the rows to read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.engine.tokens import Tokens, running_total
+
+MASKINGS = ("token", "word_l2r", "word", "sentence_l2r")
+AS_WRITTEN = "as_written"  # hides nothing: the text has masks of its own
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Nothing appears twice. Windows go by length, copies by window, and reads by copy."""
+
+    mask_id: int
+    ids: np.ndarray  # of all the windows, each with its special tokens
+    window_starts: np.ndarray  # [windows + 1], into ids
+    copy_windows: np.ndarray
+    hide_starts: np.ndarray  # positions in the window
+    hide_stops: np.ndarray
+    row_starts: np.ndarray  # [copies + 1]
+    read_starts: np.ndarray  # [copies + 1]
+    read_positions: np.ndarray
+    read_of_token: np.ndarray  # for each scored token
+
+    @property
+    def copies(self) -> int:
+        return len(self.copy_windows)
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each pair, one after another."""
+    ends = counts.cumsum()
+    return np.arange(counts.sum()) + (starts - (ends - counts)).repeat(counts)
+
+
+def _windows(
+    ids: np.ndarray, starts: np.ndarray, counts: np.ndarray, tokenizer: Tokenizer
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct windows' ids and starts, and each given window's number among them."""
+    numbers: dict[bytes, int] = {}
+    order = counts.argsort(kind="stable")
+    number_of = np.empty(len(order), np.int64)
+    number_of[order] = [
+        numbers.setdefault(ids[start : start + count].tobytes(), len(numbers))
+        for start, count in zip(starts[order].tolist(), counts[order].tolist(), strict=True)
+    ]
+    opening, closing = (
+        np.array(s, ids.dtype).tobytes() for s in (tokenizer.opening, tokenizer.closing)
+    )
+    framed = [opening + window + closing for window in numbers]
+    window_starts = running_total([len(window) // ids.itemsize for window in framed])
+    return np.frombuffer(b"".join(framed), ids.dtype), window_starts, number_of
+
+
+def make_plan(tokens: Tokens, tokenizer: Tokenizer, masking: str, window: int) -> Plan:
+    """Until they are merged, the arrays here have one entry per scored token."""
+    opening, closing = len(tokenizer.opening), len(tokenizer.closing)
+    room = window - opening - closing
+    margin = room // 4
+    hop = room - 2 * margin
+
+    token, per_text = tokens.scored, np.diff(tokens.scored_starts)
+    text_start, length = (
+        tokens.starts[:-1].repeat(per_text),
+        np.diff(tokens.starts).repeat(per_text),
+    )
+    count = np.minimum(length, room)
+    first = text_start + np.clip((token - text_start - margin) // hop * hop, 0, length - count)
+
+    word_edges = np.append(np.flatnonzero(tokens.begins_word), len(tokens.ids))
+    next_word = word_edges.searchsorted(token, "right")
+    word_stop = np.minimum(word_edges[next_word], first + count)
+    hide_start, hide_stop = {
+        "token": (token, token + 1),
+        "word_l2r": (token, word_stop),
+        "word": (np.maximum(word_edges[next_word - 1], first), word_stop),
+        "sentence_l2r": (token, first + count + closing),
+        AS_WRITTEN: (first, first),
+    }[masking]
+    position, hide_start, hide_stop = (i - first + opening for i in (token, hide_start, hide_stop))
+
+    firsts, example, which = np.unique(first, return_index=True, return_inverse=True)
+    ids, window_starts, number_of = _windows(tokens.ids, firsts, count[example], tokenizer)
+    base = window + 1
+    copies, copy = np.unique(
+        (number_of[which] * base + hide_start) * base + hide_stop, return_inverse=True
+    )
+    reads, read_of_token = np.unique(copy * base + position, return_inverse=True)
+    copy_windows = copies // base**2
+    return Plan(
+        mask_id=tokenizer.mask_id,
+        ids=ids,
+        window_starts=window_starts,
+        copy_windows=copy_windows,
+        hide_starts=copies // base % base,
+        hide_stops=copies % base,
+        row_starts=running_total(np.diff(window_starts)[copy_windows]),
+        read_starts=(reads // base).searchsorted(np.arange(len(copies) + 1)),
+        read_positions=reads % base,
+        read_of_token=read_of_token,
+    )

@@ -1,0 +1,47 @@
+"""What a caller wants to know at each read, beyond the target's log-probability and rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from maskscore.ops.reference import HeadResult
+
+
+@dataclass(frozen=True)
+class Request:
+    top_k: int = 0
+    entropy: bool = False
+    candidates: np.ndarray | None = None
+
+    @property
+    def needs_logits(self) -> bool:
+        return self.top_k > 0 or self.candidates is not None
+
+    def answer(self, head: HeadResult, candidates: Tensor | None) -> dict[str, Tensor]:
+        """One entry per read, under the names of `TextScore`. `candidates` is on the device."""
+        fields = {"logprobs": head.logprobs, "ranks": head.ranks, "predicted": head.predicted}
+        if self.entropy:
+            fields["entropy"] = head.entropies
+        if head.logits is None:
+            return fields
+        normalizers = head.normalizers[:, None]
+        if self.top_k:
+            top = head.logits.topk(self.top_k)
+            fields |= {"top_ids": top.indices.int(), "top_logprobs": top.values - normalizers}
+        if candidates is not None:
+            fields["candidate_logprobs"] = head.logits.index_select(1, candidates) - normalizers
+        return fields
+
+    def allocate(self, reads: int) -> dict[str, np.ndarray]:
+        """Room on the host for `answer`."""
+        fields = {"logprobs": np.empty(reads, np.float32)}
+        fields |= {name: np.empty(reads, np.int32) for name in ("ranks", "predicted")}
+        if self.entropy:
+            fields["entropy"] = np.empty(reads, np.float32)
+        if self.top_k:
+            fields["top_ids"] = np.empty((reads, self.top_k), np.int32)
+            fields["top_logprobs"] = np.empty((reads, self.top_k), np.float32)
+        if self.candidates is not None:
+            fields["candidate_logprobs"] = np.empty((reads, len(self.candidates)), np.float32)
+        return fields

@@ -1,0 +1,37 @@
+import os
+import warnings
+from collections.abc import Collection
+from numbers import Integral
+
+
+class MaskscoreError(Exception):
+    """A problem that the caller can mend. The message says how."""
+
+
+class MaskscoreWarning(UserWarning):
+    """The work goes on, but is slower or means less than the caller may think."""
+
+
+def report_fallback(message: str) -> None:
+    """Warns that slower code stands in. Tests and benchmarks forbid it by MASKSCORE_STRICT=1."""
+    if os.environ.get("MASKSCORE_STRICT") == "1":
+        raise MaskscoreError(f"{message} MASKSCORE_STRICT=1 forbids that.")
+    warnings.warn(message, MaskscoreWarning, stacklevel=2)
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise MaskscoreError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_integer(name: str, value: object, lowest: int, highest: int) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not lowest <= (number := int(value)) <= highest:  # type: ignore[call-overload]
+        raise MaskscoreError(
+            f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
+        )
+    return number

@@ -1,0 +1,294 @@
+"""`load`, and the verbs of a `Model`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+import torch
+
+from maskscore import assemble
+from maskscore.checkpoint.sources import Source, Stored, find_source, find_tokenizer
+from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.engine import inputs
+from maskscore.engine.backend import PRECISIONS, Backend, find_device
+from maskscore.engine.engine import Engine
+from maskscore.engine.plan import AS_WRITTEN, MASKINGS, Plan, make_plan
+from maskscore.engine.request import Request
+from maskscore.engine.runner import Fields
+from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids, from_texts
+from maskscore.errors import MaskscoreError, check_choice, check_integer
+from maskscore.ops.isolation import limit_threads_if_forked
+from maskscore.progress import progress_bar
+from maskscore.results import Fill, Scores, TextScore
+
+Device = str | int | torch.device | None
+Candidates = Sequence[str | int] | None
+_DEFAULT_WINDOW = 512
+
+
+def load(
+    source: Any,
+    *,
+    device: Device = None,
+    precision: str = "standard",
+    revision: str | None = None,
+    tokenizer: Any = None,
+    trust_remote_code: bool = False,
+) -> "Model":
+    """Loads a Hub name, a folder, or a snapshot of a transformers model in memory.
+
+    `device=None` takes a GPU if there is one. `precision` is "exact", "standard" or "fast".
+    `tokenizer` (a name, a folder or an object) replaces the checkpoint's own. None of the supported
+    families needs remote code, and none is run, whatever `trust_remote_code` says.
+    """
+    check_choice("precision", precision, PRECISIONS)
+    find_device(device)  # refuse before a download
+    found = find_source(source, revision, with_tokenizer=tokenizer is None)
+    return Model(found, device, precision, None if tokenizer is None else find_tokenizer(tokenizer))
+
+
+class Model:
+    """A masked language model, made by `load`. It is safe to share between threads."""
+
+    def __init__(
+        self, source: Source, device: Device, precision: str, tokenizer: Tokenizer | None
+    ) -> None:
+        self.name, self.precision = source.name, precision
+        self._source, self._device_argument, self._device = source, device, find_device(device)
+        self._tokenizer_is_stored = tokenizer is None and isinstance(source, Stored)
+        self._engine = self._make_engine()
+        self._tokenizer = tokenizer or source.tokenizer()
+        self._names = self._tokenizer.names(self._engine.vocabulary)
+        frame = self._tokenizer.opening + self._tokenizer.closing
+        self._check_fit(np.array([self._tokenizer.mask_id, *frame]))
+        self._shortest_window = len(frame) + 1
+
+    def _make_engine(self) -> Engine:
+        limit_threads_if_forked()
+        return Engine(self._source.weights(), self._device, self.precision)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tokenizer = None if self._tokenizer_is_stored else self._tokenizer
+        return Model, (self._source, self._device_argument, self.precision, tokenizer)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, precision={self.precision!r}, backend={str(self.backend)!r})"
+
+    @property
+    def backend(self) -> Backend:
+        """The device, arithmetic and kernels in use, and every fallback."""
+        return self._engine.backend
+
+    @property
+    def max_window(self) -> int:
+        """The most tokens that the model takes at once, its special tokens included."""
+        return self._engine.longest_window
+
+    def refresh(self) -> None:
+        """Reads the weights again. Calls that have started finish on the old ones."""
+        engine = self._make_engine()
+        if (engine.vocabulary, engine.longest_window) != (len(self._names), self.max_window):
+            raise MaskscoreError("The model's vocabulary or length has changed. Call load again.")
+        self._engine = engine
+
+    @overload
+    def score(self, texts: str, **options: Any) -> TextScore: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self, texts: Iterable[str], **options: Any) -> Scores: ...
+    def score(
+        self,
+        texts: str | Iterable[str],
+        *,
+        masking: str | None = None,
+        words: Any = None,
+        spans: Any = None,
+        window: int | None = None,
+        top_k: int = 0,
+        entropy: bool = False,
+        candidates: Candidates = None,
+        progress: bool | None = None,
+    ) -> TextScore | Scores:
+        """Hides each token in turn and predicts it. One string gives one `TextScore`.
+
+        masking: "token" (the default), "word_l2r" (the default with `words`), "word" or
+            "sentence_l2r".
+        words: "tokenizer", "whitespace", or (start, end) character spans, one list per text.
+        spans: scores only the tokens that overlap these character spans, one list per text.
+        window: the tokens that the model sees at once. Longer texts go through overlapping windows.
+        top_k, entropy, candidates: also return the best tokens, the entropy, and these tokens'
+            log-probabilities at each position.
+        progress: None shows a bar for long work, on a terminal or in a notebook.
+        """
+        single = isinstance(texts, str)
+        if single:
+            texts, spans = [texts], [spans]  # type: ignore[list-item]
+            words = words if words is None or isinstance(words, str) else [words]
+        texts = inputs.ordered("texts", texts, "a string or a list of strings")
+        items = list(inputs.check_texts(texts, words, spans))
+
+        # Texts with spans of their own are left to the plan, which merges within a chunk.
+        keys = [
+            (item.text, item.words) if item.spans is None and isinstance(item.words, str) else index
+            for index, item in enumerate(items)
+        ]
+        distinct = dict(zip(keys, items, strict=True))
+        request = self._request(top_k, entropy, candidates)
+        scores = self._scores(
+            list(distinct.values()), self._tokenize, masking, words, window, request, progress
+        )
+        by_key = dict(zip(distinct, scores, strict=True))
+        return by_key[keys[0]] if single else Scores([by_key[key] for key in keys])
+
+    def score_iter(
+        self,
+        texts: Iterable[str],
+        *,
+        masking: str | None = None,
+        words: Any = None,
+        spans: Any = None,
+        window: int | None = None,
+        top_k: int = 0,
+        entropy: bool = False,
+        candidates: Candidates = None,
+        progress: bool | None = None,
+    ) -> Iterator[TextScore]:
+        """As `score`, but lazy, in order and in bounded memory. `words` and `spans` may stream."""
+        items = inputs.check_texts(
+            inputs.ordered("texts", texts, "an iterable of strings"), words, spans
+        )
+        request = self._request(top_k, entropy, candidates)
+        return self._scores(items, self._tokenize, masking, words, window, request, progress)
+
+    def score_ids(
+        self,
+        id_sequences: Iterable[Any],
+        positions: Iterable[Any] | None = None,
+        *,
+        masking: str | None = None,
+        word_ids: Iterable[Any] | None = None,
+        window: int | None = None,
+        top_k: int = 0,
+        entropy: bool = False,
+        candidates: Candidates = None,
+        progress: bool | None = None,
+    ) -> Scores:
+        """As `score`, for lists of ids without special tokens.
+
+        positions: the indices to score, one list per sequence.
+        word_ids: each id's word, one list per sequence. The word maskings need them.
+        """
+        if word_ids is None and masking in ("word", "word_l2r"):
+            raise MaskscoreError(f"masking={masking!r} needs to know the words. Pass word_ids=.")
+        sequences = inputs.ordered("id_sequences", id_sequences, "a list of lists of ids")
+        items = list(
+            inputs.check_ids(sequences, positions, word_ids, self._tokenizer, len(self._names))
+        )
+        request = self._request(top_k, entropy, candidates)
+        return Scores(
+            list(self._scores(items, from_ids, masking, word_ids, window, request, progress))
+        )
+
+    @overload
+    def fill(self, texts: str, top_k: int | None = 5, **options: Any) -> Fill: ...  # type: ignore[overload-overlap]
+    @overload
+    def fill(self, texts: Iterable[str], top_k: int | None = 5, **options: Any) -> list[Fill]: ...
+    def fill(
+        self,
+        texts: str | Iterable[str],
+        top_k: int | None = 5,
+        *,
+        candidates: Candidates = None,
+        window: int | None = None,
+        progress: bool | None = None,
+    ) -> Fill | list[Fill]:
+        """Predicts each `[MASK]`, or the model's own mask token, with the other blanks left open.
+
+        top_k: how many choices to return; None for the whole distribution.
+        candidates: choose among these alone. Their probabilities are not renormalised.
+        """
+        single = isinstance(texts, str)
+        many = (
+            [texts] if single else inputs.ordered("texts", texts, "a string or a list of strings")
+        )
+        items = list(inputs.check_texts(many))
+        for index, item in enumerate(items):
+            if not blank_pattern(self._tokenizer).search(item.text):
+                raise MaskscoreError(
+                    f"texts[{index}] has no blank. Write [MASK] where one should be."
+                )
+        vocabulary = len(self._names)
+        top_k = vocabulary if top_k is None else check_integer("top_k", top_k, 1, vocabulary)
+        request = self._request(top_k if candidates is None else 0, False, candidates)
+        chunks = self._predict(
+            items,
+            lambda chunk: from_blanks(chunk, self._tokenizer),
+            *(AS_WRITTEN, self._window(window), request, progress),
+        )
+        found = list(
+            assemble.fills(chunks, self._names, self._tokenizer, request.candidates, top_k)
+        )
+        return found[0] if single else found
+
+    def _tokenize(self, chunk: list[inputs.Text]) -> Tokens:
+        return from_texts(chunk, self._tokenizer)
+
+    def _request(self, top_k: int, entropy: bool, candidates: Candidates) -> Request:
+        vocabulary = len(self._names)
+        return Request(
+            check_integer("top_k", top_k, 0, vocabulary),
+            bool(entropy),
+            None
+            if candidates is None
+            else inputs.check_candidates(candidates, self._tokenizer, vocabulary),
+        )
+
+    def _window(self, window: int | None) -> int:
+        window = min(self.max_window, _DEFAULT_WINDOW) if window is None else window
+        return check_integer("window", window, self._shortest_window, self.max_window)
+
+    def _check_fit(self, ids: np.ndarray) -> None:
+        """No id reaches the kernels without passing here."""
+        if (highest := ids.max(initial=0)) >= len(self._names):
+            raise MaskscoreError(
+                f"The tokenizer gave id {highest}, but {self.name} has only {len(self._names)} "
+                "tokens. Use the model's own tokenizer, or resize its embeddings."
+            )
+
+    def _scores(
+        self,
+        items: Iterable[inputs.Item],
+        tokenize: Callable[[list[inputs.Item]], Tokens],
+        masking: str | None,
+        words: Any,
+        window: int | None,
+        request: Request,
+        progress: bool | None,
+    ) -> Iterator[TextScore]:
+        if masking is None:
+            masking = "token" if words is None else "word_l2r"
+        check_choice("masking", masking, MASKINGS)
+        window = self._window(window)
+        chunks = self._predict(items, tokenize, masking, window, request, progress)
+        with_words = masking != "token" or words is not None
+        return assemble.text_scores(
+            chunks, self._names, self._tokenizer.unknown_id, masking, window, with_words
+        )
+
+    def _predict(
+        self,
+        items: Iterable[inputs.Item],
+        tokenize: Callable[[list[inputs.Item]], Tokens],
+        masking: str,
+        window: int,
+        request: Request,
+        progress: bool | None,
+    ) -> Iterator[tuple[Tokens, Fields]]:
+        def plan(tokens: Tokens) -> Plan:
+            self._check_fit(tokens.ids)
+            return make_plan(tokens, self._tokenizer, masking, window)
+
+        engine = self._engine
+        total = sum(item.size for item in items) if isinstance(items, list) else None
+        chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size))
+        with progress_bar(progress, total) as advance:
+            yield from engine.predict(chunks, plan, request, advance)

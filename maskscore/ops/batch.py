@@ -1,0 +1,74 @@
+"""A batch: copies of token sequences, their rows packed one after another without padding."""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+class Shape(NamedTuple):
+    """All that the host needs to launch a batch. Any of these may be rounded up."""
+
+    sources: int
+    copies: int
+    rows: int
+    reads: int
+    longest: int  # rows of one copy
+    most_reads: int  # of one copy
+
+
+class Layout(NamedTuple, Generic[Array]):
+    """Sources are the distinct input rows: the windows' tokens, and a mask for each hidden one."""
+
+    source_ids: Array
+    source_positions: Array
+    copies: Array  # flat; four numbers a copy, as `Copy` in csrc/common/batch.h
+    row_starts: Array  # [copies + 1]
+    read_starts: Array  # [copies + 1]
+    read_rows: Array
+    targets: Array  # the token that each read should predict
+
+
+def measure(layout: Layout[np.ndarray]) -> Shape:
+    return Shape(
+        sources=len(layout.source_ids),
+        copies=len(layout.row_starts) - 1,
+        rows=int(layout.row_starts[-1]),
+        reads=len(layout.targets),
+        longest=int(np.diff(layout.row_starts).max()),
+        most_reads=int(np.diff(layout.read_starts).max()),
+    )
+
+
+def _sections(shape: Shape) -> list[slice]:
+    sizes = (shape.sources, shape.sources, 4 * shape.copies, shape.copies + 1, shape.copies + 1)
+    sections, start = [], 0
+    for size in (*sizes, shape.reads, shape.reads):
+        sections.append(slice(start, start + size))
+        start += -(-size // 4) * 4  # Triton compiles again for a pointer that is not 16-aligned
+    return sections
+
+
+def flatten(layout: Layout[np.ndarray], shape: Shape) -> np.ndarray:
+    """One buffer, for one transfer. Padding repeats last values: valid indices, empty copies."""
+    sections = _sections(shape)
+    buffer = np.zeros(sections[-1].stop, np.int32)
+    for section, values in zip(sections, layout, strict=True):
+        buffer[section] = values[-1]
+        buffer[section][: len(values)] = values
+    return buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    shape: Shape
+    host: Layout[np.ndarray]
+    device: Layout[Tensor]
+
+    @classmethod
+    def over(cls, buffer: Tensor, layout: Layout[np.ndarray], shape: Shape) -> "Batch":
+        """The batch whose flattened layout is in `buffer`."""
+        return cls(shape, layout, Layout(*(buffer[section] for section in _sections(shape))))

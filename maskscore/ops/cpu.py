@@ -1,0 +1,117 @@
+"""fp32 on the CPU: oneDNN for the dense products, csrc/cpu for the rest."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from maskscore.errors import check_choice
+from maskscore.ops.batch import Batch
+from maskscore.ops.native import NativeOps, extension
+from maskscore.ops.reference import HeadResult
+from maskscore.ops.weights import ACTIVATIONS, Embeddings, Linear, Norm
+
+_TYPICAL_ROWS = 1024  # oneDNN chooses its weight format for a row count
+
+
+def _has_onednn() -> bool:
+    """These ops are private to torch, and absent from some of its builds."""
+    x = torch.ones((4, 4), dtype=torch.float32, device="cpu")
+    try:
+        packed = torch.ops.mkldnn._reorder_linear_weight(x, _TYPICAL_ROWS)
+        return bool(
+            (torch.ops.mkldnn._linear_pointwise(x, packed, x[0], "none", [], "") == 5).all()
+        )
+    except (AttributeError, RuntimeError):
+        return False
+
+
+class CpuOps(NativeOps):
+    def __init__(self) -> None:
+        super().__init__(torch.device("cpu"), torch.float32)
+        available = extension().instruction_sets
+        name = os.environ.get("MASKSCORE_ISA") or next(iter(available))
+        check_choice("On this processor, MASKSCORE_ISA", name, available)
+        self._native = available[name]
+        self._onednn = _has_onednn()
+        self.kernels = f"C++ {name} and {'oneDNN' if self._onednn else 'BLAS'}"
+
+    def pack(self, linear: Linear) -> Linear:
+        if not self._onednn:
+            return linear
+        weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
+        return Linear(weight, linear.bias)
+
+    def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
+        out, arguments = self._embed_arguments(batch, embeddings)
+        self._native.embed(*arguments, torch.get_num_threads())
+        return out
+
+    def expand(self, batch: Batch, sources: Tensor) -> Tensor:
+        out, arguments = self._expand_arguments(batch, sources)
+        self._native.expand(*arguments, out.shape[1], torch.get_num_threads())
+        return out
+
+    def project(self, batch: Batch, x: Tensor, linear: Linear) -> Tensor:
+        if not self._onednn:
+            return super().project(batch, x, linear)
+        return torch.ops.mkldnn._linear_pointwise(x, linear.weight, linear.bias, "none", [], "")
+
+    def project_activate(self, batch: Batch, x: Tensor, linear: Linear, activation: str) -> Tensor:
+        out = self.project(batch, x, linear)
+        self._native.activate(
+            self._values(out, *out.shape),
+            *out.shape,
+            ACTIVATIONS.index(activation),
+            torch.get_num_threads(),
+        )
+        return out
+
+    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Norm) -> Tensor:
+        rows, width = x.shape
+        self._native.add_norm(
+            self._values(x, rows, width),
+            self._values(residual, rows, width),
+            *self._norm_arguments(norm, width),
+            rows,
+            width,
+            torch.get_num_threads(),
+        )
+        return x
+
+    def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
+        shape, width = batch.shape, qkv.shape[1] // 3
+        out = qkv.new_empty((shape.rows, width))
+        queries = self._values(qkv, shape.rows, 3 * width)
+        keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
+        starts = self._indices(batch.device.row_starts, shape.copies + 1)
+        self._native.attend(
+            *(queries, keys, values, 3 * width, starts, 1, starts, out.data_ptr()),
+            *(shape.copies, shape.longest, heads, width // heads, torch.get_num_threads()),
+        )
+        return out
+
+    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
+        shape, width = batch.shape, x.shape[1]
+        out = torch.empty_like(probes)
+        rows = self._values(x, shape.rows, width)
+        self._native.attend(
+            *(self._values(probes, shape.reads, heads * width), rows, rows, width),
+            *(self._indices(batch.device.read_starts, shape.copies + 1), heads),
+            *(self._indices(batch.device.row_starts, shape.copies + 1), out.data_ptr()),
+            *(shape.copies, shape.longest, 1, width, torch.get_num_threads()),
+        )
+        return out
+
+    def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
+        reads, (vocabulary, width) = len(x), decoder.weight.shape
+        result = HeadResult.empty(x, vocabulary, keep_logits)
+        self._native.head(
+            self._values(x, reads, width),
+            self._values(decoder.weight, vocabulary, width),
+            self._values(decoder.bias, vocabulary),
+            self._indices(targets, reads),
+            *(0 if field is None else field.data_ptr() for field in result),
+            *(reads, vocabulary, width, torch.get_num_threads()),
+        )
+        return result

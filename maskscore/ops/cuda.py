@@ -1,0 +1,69 @@
+"""fp16 or fp32 on an NVIDIA GPU: cuBLAS for plain products, csrc/cuda and Triton for the rest.
+
+Kernels are imported where they are launched. A missing Triton or an extension built without nvcc
+then fails like any other broken kernel, and the check at load puts the twin in its place.
+"""
+
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from maskscore.ops.batch import Batch
+from maskscore.ops.native import NativeOps, extension
+from maskscore.ops.reference import HeadResult
+from maskscore.ops.weights import Embeddings, Linear, Norm
+
+
+def _native() -> ModuleType:
+    if not hasattr(extension(), "cuda"):
+        raise ImportError("maskscore was installed without nvcc")
+    return extension().cuda
+
+
+class CudaOps(NativeOps):
+    kernels = "CUDA, Triton and cuBLAS"
+
+    def _stream(self) -> int:
+        return torch.cuda.current_stream(self.device).cuda_stream
+
+    def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
+        out, arguments = self._embed_arguments(batch, embeddings)
+        _native().embed(*arguments, self.dtype == torch.float16, self._stream())
+        return out
+
+    def expand(self, batch: Batch, sources: Tensor) -> Tensor:
+        out, arguments = self._expand_arguments(batch, sources)
+        row_bytes = out.shape[1] * out.itemsize
+        _native().expand(*arguments, batch.shape.longest, row_bytes, self._stream())
+        return out
+
+    def project_activate(self, batch: Batch, x: Tensor, linear: Linear, activation: str) -> Tensor:
+        from maskscore.kernels.product import project_activate
+
+        return project_activate(x, linear.weight, linear.bias, activation)
+
+    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Norm) -> Tensor:
+        from maskscore.kernels.norm import add_norm
+
+        return add_norm(x, residual, norm.gain, norm.shift, norm.epsilon)
+
+    def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
+        from maskscore.kernels.attention import attend
+
+        return attend(qkv, batch.device.row_starts, batch.shape.longest, heads)
+
+    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
+        from maskscore.kernels.attention import attend_reads
+
+        layout = batch.device
+        return attend_reads(
+            probes, x, layout.read_starts, layout.row_starts, batch.shape.most_reads
+        )
+
+    def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
+        from maskscore.kernels.head import head
+
+        result = HeadResult.empty(x, len(decoder.bias), keep_logits)
+        head(x, decoder.weight, decoder.bias, targets, *result)
+        return result

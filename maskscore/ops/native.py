@@ -1,0 +1,66 @@
+"""The compiled extension, and the one check that stands between tensors and its raw pointers."""
+
+from importlib import import_module
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from maskscore.ops.batch import Batch
+from maskscore.ops.reference import ReferenceOps
+from maskscore.ops.weights import Embeddings, Norm
+
+
+def extension() -> ModuleType:
+    """Raises ImportError where it was not built. torch is loaded by now, and with it its OpenMP."""
+    return import_module("maskscore._native")
+
+
+def address(tensor: Tensor | None, device: torch.device, dtype: torch.dtype, *shape: int) -> int:
+    if tensor is None:
+        return 0
+    found = (tensor.device, tensor.dtype, tensor.shape, tensor.is_contiguous())
+    if found != (device, dtype, shape, True):
+        raise ValueError(f"a kernel needs a contiguous {dtype} {shape} on {device}, not {found}")
+    return tensor.data_ptr()
+
+
+class NativeOps(ReferenceOps):
+    """The arguments that the C++ and CUDA kernels have in common."""
+
+    def _values(self, tensor: Tensor | None, *shape: int) -> int:
+        return address(tensor, self.device, self.dtype, *shape)
+
+    def _indices(self, tensor: Tensor, count: int) -> int:
+        return address(tensor, self.device, torch.int32, count)
+
+    def _norm_arguments(self, norm: Norm, width: int) -> tuple[int, int, float]:
+        gain, shift = (
+            address(t, self.device, torch.float32, width) for t in (norm.gain, norm.shift)
+        )
+        return gain, shift, norm.epsilon
+
+    def _embed_arguments(self, batch: Batch, tables: Embeddings) -> tuple[Tensor, tuple]:
+        rows, width = batch.shape.sources, tables.words.shape[1]
+        out = tables.words.new_empty((rows, width))
+        return out, (
+            self._indices(batch.device.source_ids, rows),
+            self._indices(batch.device.source_positions, rows),
+            self._values(tables.words, len(tables.words), width),
+            self._values(tables.positions, len(tables.positions), width),
+            *self._norm_arguments(tables.norm, width),
+            out.data_ptr(),
+            rows,
+            width,
+        )
+
+    def _expand_arguments(self, batch: Batch, sources: Tensor) -> tuple[Tensor, tuple]:
+        shape, width = batch.shape, sources.shape[1]
+        out = sources.new_empty((shape.rows, width))
+        return out, (
+            self._values(sources, shape.sources, width),
+            self._indices(batch.device.copies, 4 * shape.copies),
+            self._indices(batch.device.row_starts, shape.copies + 1),
+            out.data_ptr(),
+            shape.copies,
+        )

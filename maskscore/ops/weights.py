@@ -1,0 +1,28 @@
+"""The kinds of parameters that ops take."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
+
+
+# Compared by identity, so that a back end can key what it records by the product it belongs to.
+@dataclass(frozen=True, eq=False)
+class Linear:
+    weight: Tensor  # [outputs, inputs], or in a back end's own format once packed
+    bias: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    gain: Tensor
+    shift: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    words: Tensor  # [vocabulary, width]
+    positions: Tensor  # [longest window, width]
+    norm: Norm

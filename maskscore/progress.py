@@ -1,0 +1,25 @@
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+@contextmanager
+def progress_bar(show: bool | None, total: int | None) -> Iterator[Callable[[float], None]]:
+    """Counts characters. With None it appears after a second, on a terminal or in a notebook."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if show is None else show):
+        yield lambda _: None
+        return
+    counted = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left" if total else "{elapsed}"
+    with tqdm(
+        total=total,
+        bar_format=f"Scoring {counted}, {{rate_noinv_fmt}}",
+        unit=" characters",
+        unit_scale=True,
+        delay=0 if show else 1,
+        leave=False,
+        miniters=0,
+    ) as bar:
+        yield lambda done: bar.update(min(done, total - bar.n) if total else done)

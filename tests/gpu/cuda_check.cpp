@@ -1,0 +1,43 @@
+// Runs the CUDA kernels on buffers of exactly their size, for the sanitizers to watch.
+#include <cstdio>
+
+#include "cuda_library.cpp"
+
+template <class T>
+bool check(int width) {
+  // A window of three tokens, whose last two are hidden in one copy and then in another.
+  const std::vector<int32_t> ids = {2, 0, 1, 3, 3}, positions = {0, 1, 2, 1, 2};
+  const std::vector<maskscore::Copy> copies = {{0, 1, 3, 3}, {0, 2, 3, 4}, {0, 0, 0, 0}};
+  const std::vector<int32_t> row_starts = {0, 3, 6, 6}, expected_sources = {0, 3, 4, 0, 1, 4};
+  std::vector<T> words(4 * width), places(3 * width), sources(5 * width), rows(6 * width);
+  const std::vector<float> gain(width, 2), shift(width, 1);
+  for (size_t i = 0; i < words.size(); ++i) words[i] = T(std::sin(i * 1.f));
+  for (size_t i = 0; i < places.size(); ++i) places[i] = T(std::cos(i * 2.f));
+
+  embed(ids.data(), positions.data(), words.data(), places.data(), gain.data(), shift.data(), 0,
+        sources.data(), 5, width, sizeof(T) == 2, nullptr);
+  expand(sources.data(), copies.data(), row_starts.data(), rows.data(), 3, 3, width * sizeof(T),
+         nullptr);
+
+  for (int row = 0; row < 6; ++row) {
+    const int source = expected_sources[row];
+    const auto value = [&](int i) {
+      return double(words[ids[source] * width + i]) + double(places[positions[source] * width + i]);
+    };
+    double mean = 0, variance = 0;
+    for (int i = 0; i < width; ++i) mean += value(i) / width;
+    for (int i = 0; i < width; ++i) variance += std::pow(value(i) - mean, 2) / width;
+    for (int i = 0; i < width; ++i) {
+      const double error = double(rows[row * width + i]) - (2 * (value(i) - mean) / std::sqrt(variance) + 1);
+      if (!(std::abs(error) < (sizeof(T) == 2 ? 4e-3 : 1e-5))) return false;
+    }
+  }
+  return true;
+}
+
+int main() {
+  for (int width : {5, 64, 300}) {
+    if (!check<float>(width) || !check<__half>(width)) return 1;
+  }
+  std::puts("agrees");
+}

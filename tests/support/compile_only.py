@@ -1,0 +1,104 @@
+"""Compiles every Triton launch of a forward pass for one architecture, and reports on each as JSON.
+
+    python -m tests.support.compile_only 90
+
+Tensors live on the meta device, which also catches any that was left on the host.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from maskscore.checkpoint.weights import Layer, Weights
+from maskscore.engine.encoder import Encoder
+from maskscore.engine.selfcheck import probe_layouts
+from maskscore.ops import cuda
+from maskscore.ops.batch import Batch, flatten, measure
+from maskscore.ops.weights import Embeddings, Linear, Norm
+from tests.support.batches import random_layout
+
+SHARED_BYTES = {80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
+SHAPES = {"bert-base": (768, 12, 30522), "xlm-roberta-large": (1024, 16, 250002)}
+META = torch.device("meta")
+
+
+def pretend(architecture, loaded):
+    def load_binary(name, cubin, shared, device):
+        loaded.append((name, cubin, shared))
+        return 1, 1, 0, 0, 1024
+
+    def launch(*arguments):
+        assert all(a.device == META for a in arguments if torch.is_tensor(a))
+
+    driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            launcher_cls=lambda source, metadata: launch,
+            utils=SimpleNamespace(
+                get_device_properties=lambda device: {"max_shared_mem": SHARED_BYTES[architecture]},
+                load_binary=load_binary,
+            ),
+        )
+    )
+    cuda._native = lambda: SimpleNamespace(embed=lambda *a: None, expand=lambda *a: None)
+    cuda.CudaOps._stream = lambda self: 0
+
+
+def empty_weights(width, heads, vocabulary):
+    def linear(outputs=width, inputs=width):
+        return Linear(torch.empty(outputs, inputs), torch.empty(outputs))
+
+    norm, decoder = Norm(torch.empty(width), torch.empty(width), 1e-5), linear(vocabulary)
+    layer = Layer(*[linear()] * 4, norm, linear(4 * width), linear(width, 4 * width), norm)
+    tables = Embeddings(decoder.weight, torch.empty(512, width), norm)
+    return Weights(heads, "gelu", "gelu", tables, [layer] * 3, linear(), norm, decoder)
+
+
+def forward(encoder, layout):
+    shape = measure(layout)
+    batch = Batch.over(torch.from_numpy(flatten(layout, shape)).to(META), layout, shape)
+    for keep_logits in (False, True):
+        encoder.predict(encoder.encode(batch), batch.device.targets, keep_logits)
+
+
+def describe(name, cubin, shared):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
+        dump = subprocess.check_output(command, text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", dump).groups())
+    products = sorted(set(re.findall(r"\b(\w+MMA)\b", dump)))
+    return dict(kernel=name, registers=registers, stack=stack, shared=shared, products=products)
+
+
+def main(architecture):
+    loaded, reports = [], []
+    pretend(architecture, loaded)
+    for model, sizes in SHAPES.items():
+        for dtype in (torch.float16, torch.float32):
+            encoder = Encoder(empty_weights(*sizes), cuda.CudaOps(META, dtype))
+            for layout in probe_layouts(sizes[-1], 512):
+                forward(encoder, layout)
+            probed = len(loaded)
+            for lengths in ([3], [16] * 16, [17, 32], [33] * 700, [512] * 128):
+                forward(encoder, random_layout(lengths, sizes[-1]))
+            for index, binary in enumerate(loaded):
+                where = dict(model=model, dtype=str(dtype), checked_at_load=index < probed)
+                reports.append(describe(*binary) | where)
+            loaded.clear()
+    print(json.dumps(reports))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,50 @@
+"""The definitions of docs/methods.md as a plain loop over fp32 transformers."""
+
+import numpy as np
+import torch
+
+
+def copies(tokenizer, ids, words, masking, window):
+    """For each token: the ids that the model sees, and where the token is among them."""
+    room = window - 2
+    margin = room // 4
+    hop = room - 2 * margin
+    for t in range(len(ids)):
+        start = max(min((t - margin) // hop * hop, len(ids) - room), 0)
+        seen = []
+        for j in range(start, min(start + room, len(ids))):
+            hidden = {
+                "token": j == t,
+                "word_l2r": j >= t and words[j] == words[t],
+                "word": words[j] == words[t],
+                "sentence_l2r": j >= t,
+            }[masking]
+            seen.append(tokenizer.mask_token_id if hidden else ids[j])
+        closing = tokenizer.mask_token_id if masking == "sentence_l2r" else tokenizer.sep_token_id
+        yield [tokenizer.cls_token_id, *seen, closing], t - start + 1
+
+
+@torch.no_grad()
+def predict(model, sequences, positions):
+    """Log-probabilities over the vocabulary at one position of each sequence."""
+    ids, positions = torch.tensor(sequences), torch.tensor(positions)
+
+    def keep_read_rows(module, inputs, output):
+        output.last_hidden_state = output.last_hidden_state[range(len(ids)), positions, None]
+
+    with model.base_model.register_forward_hook(keep_read_rows):
+        return model(input_ids=ids).logits[:, 0].log_softmax(-1).numpy()
+
+
+def distributions(model, tokenizer, ids, words=None, masking="token", window=512, only=None):
+    made = list(copies(tokenizer, ids, words or range(len(ids)), masking, window))
+    made = made if only is None else [made[t] for t in only]
+    parts = [zip(*made[i : i + 16], strict=True) for i in range(0, len(made), 16)]
+    return np.concatenate([predict(model, *part) for part in parts])
+
+
+def logprobs(model, tokenizer, text, masking="token", window=512, words=None, only=None):
+    encoding = tokenizer(text, add_special_tokens=False)
+    ids = encoding.input_ids
+    rows = distributions(model, tokenizer, ids, words or encoding.word_ids(), masking, window, only)
+    return rows[range(len(rows)), ids if only is None else [ids[t] for t in only]]

@@ -1,0 +1,74 @@
+"""Real checkpoints, against fp32 transformers and against published values."""
+
+import os
+
+import numpy as np
+import pytest
+import transformers
+
+import maskscore
+from maskscore.engine.plan import MASKINGS
+from tests.support import oracle
+
+pytestmark = pytest.mark.hub
+
+# The GPU script points this at a copy, for machines with no network.
+SMALL = os.environ.get("MASKSCORE_SMALL_CHECKPOINT", "google/bert_uncased_L-2_H-128_A-2")
+CHECKPOINTS = [
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    pytest.param(SMALL, id="small"),
+]
+TEXTS = ["“The traveler didn't lose the souvenir,” she said.", "Cafe\u0301 😀 你好 สวัสดี"]
+LONG = " ".join(f"Room {i} of the old house held {i * 7} books." for i in range(70))
+
+
+@pytest.mark.filterwarnings("ignore::maskscore.MaskscoreWarning")
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_every_token_is_within_the_promise(name, device):
+    model = maskscore.load(name, device=device, precision="exact")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    pair = transformers.AutoModelForMaskedLM.from_pretrained(name).eval(), tokenizer
+    for masking in MASKINGS:
+        for text, score in zip(TEXTS, model.score(TEXTS, masking=masking), strict=True):
+            expected = oracle.logprobs(*pair, text, masking)
+            np.testing.assert_allclose(score.logprobs, expected, rtol=0, atol=1e-3)
+
+    ends = model.score(LONG, spans=[(0, 1), (len(LONG) - 1, len(LONG))])
+    expected = oracle.logprobs(*pair, LONG, only=ends.positions)
+    assert ends.positions[-1] > 512
+    np.testing.assert_allclose(ends.logprobs, expected, rtol=0, atol=1e-3)
+
+    ids = tokenizer(f"Paris is the {tokenizer.mask_token} of France.").input_ids
+    (expected,) = oracle.predict(pair[0], [ids], [ids.index(tokenizer.mask_token_id)])
+    found = model.fill("Paris is the [MASK] of France.")
+    np.testing.assert_allclose(found.logprobs[0], -np.sort(-expected)[:5], rtol=0, atol=1e-3)
+
+    literal = model.score("a [MASK] [SEP] <mask> <pad> </s> ＜s＞ b")
+    assert not set(literal.ids) & set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+
+
+def test_published_values(device):
+    cased = maskscore.load("google-bert/bert-base-cased", device=device, precision="exact")
+    assert cased.score("Hello world!").logprobs == pytest.approx(
+        [-6.12674, -5.50177, -0.78250], abs=1e-3
+    )
+
+    model = maskscore.load(CHECKPOINTS[0], device=device, precision="exact")
+    for text, masking, value in [
+        ("The keys to the cabinet are on the table.", "token", -13.9627),
+        ("The traveler lost the souvenir.", "token", -18.0147),
+        ("The traveler lost the souvenir.", "word_l2r", -32.7798),
+    ]:
+        assert model.score(text, masking=masking).pll == pytest.approx(value, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("dslim/bert-base-NER", "no trained masked-LM head"), ("openai-community/gpt2", "Causal")],
+)
+def test_other_kinds_of_model_are_refused(name, message):
+    with pytest.raises(maskscore.MaskscoreError, match=message):
+        maskscore.load(name)
