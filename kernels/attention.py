@@ -109,15 +109,15 @@ def _launch(
     depth = queries.shape[1] // heads
     deepest = 128
     if queries.dtype == torch.float32:  # without tensor cores, whole operands sit in registers
-        block_q, block_k, deepest = min(block_q, 32), min(block_k, 32), 64
+        block_q, block_k, deepest = min(block_q, 32), 16, 64
     block_d = min(max(triton.next_power_of_2(depth), 16), deepest)
-    warps = min(max(block_q, block_k) * queries.itemsize // 32, 4)
+    warps = 1 if block_k * queries.itemsize <= 32 else 4
     tiles = triton.cdiv(most_queries, block_q)
     out = queries.new_empty(queries.shape)
     _attend[((len(key_starts) - 1) * heads * triton.cdiv(depth, block_d) * tiles,)](
         *(*qkv, out, query_starts, key_starts, tiles, queries_per_start, queries.stride(0)),
         *(heads, depth, block_q, block_k, block_d),
-        **options(queries.dtype, warps, stages=2),
+        **options(warps, stages=2),
     )
     return out
 

@@ -139,14 +139,14 @@ def head(
     counts = x.new_empty((reads, tiles, 2), dtype=torch.int32)
 
     own = torch.empty_like(logprobs)  # ranks need the targets' logits first
-    _target_logits[(reads,)](x, weight, bias, targets, own, width, triton.next_power_of_2(width))
+    _target_logits[(reads,)](x, weight, bias, targets, own, width, triton.next_power_of_2(width), **options(warps=4))
     _summarize[(triton.cdiv(reads, block_r) * tiles,)](
         *(x, weight, bias, targets, own, sums, counts, logits, reads),
         *(vocabulary, width, block_r, block_v, block_k),
-        **options(x.dtype, warps=4, stages=3),
+        **options(warps=4, stages=3),
     )
     _merge[(reads,)](
         *(sums, counts, own, logprobs, normalizers, entropies, ranks, predicted),
         *(tiles, triton.next_power_of_2(tiles)),
-        **options(x.dtype, warps=8 if tiles > 1024 else 4),
+        **options(warps=8 if tiles > 1024 else 4),
     )

@@ -35,5 +35,5 @@ def add_norm(
     rows, width = x.shape
     block = triton.next_power_of_2(width)
     warps = min(max(block // 512, 1), 8)
-    _add_norm[(rows,)](x, residual, gain, shift, epsilon, width, block, **options(x.dtype, warps))
+    _add_norm[(rows,)](x, residual, gain, shift, epsilon, width, block, **options(warps))
     return x

@@ -83,7 +83,7 @@ def _project_activate(
 def project_activate(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     rows, (outputs, inputs) = len(x), weight.shape
     if x.dtype == torch.float32:
-        block, block_k, warps = 64, 16, 4
+        block, block_k, warps = 64, 16, 8
     elif rows <= FEW_ROWS:
         block, block_k, warps = 64, 64, 4
     else:
@@ -93,6 +93,6 @@ def project_activate(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -
     grid = (triton.cdiv(rows, block) * triton.cdiv(outputs, block),)
     _project_activate[grid](
         *(x, weight, bias, out, rows, outputs, inputs, activation, block, block_k),
-        **options(x.dtype, warps, stages=3),
+        **options(warps, stages=3),
     )
     return out

@@ -76,7 +76,7 @@ def describe(name, cubin, shared):
         file.write(cubin)
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
-        dump = subprocess.check_output(command, text=True)
+        dump = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", dump).groups())
     products = sorted(set(re.findall(r"\b(\w+MMA)\b", dump)))
     return dict(kernel=name, registers=registers, stack=stack, shared=shared, products=products)

@@ -67,6 +67,19 @@ class Graph(TorchDispatchMode):
         return None
 
 
+class Stream:
+    cuda_stream = 0
+
+    def __init__(self, device):
+        pass
+
+    def synchronize(self):
+        pass
+
+    def record_event(self):
+        return self
+
+
 def capturable(kernel):
     def launch(*arguments, **keywords):
         if Graph.capturing:
@@ -104,10 +117,9 @@ def emulate(patch, cuda_kernels):
     patch.setattr(cuda, "_native", lambda: cuda_kernels)
     patch.setitem(backend.RUNNERS, "cpu", CudaRunner)
 
-    stream = SimpleNamespace(cuda_stream=0, synchronize=lambda: None, record_event=lambda: stream)
     stand_ins = {
-        "Stream": lambda device: stream,
-        "current_stream": lambda device: stream,
+        "Stream": Stream,
+        "current_stream": Stream,
         "stream": nullcontext,
         "device": nullcontext,
         "CUDAGraph": Graph,
