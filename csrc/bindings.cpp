@@ -12,11 +12,26 @@ using namespace maskscore;
 template <class T>
 using Passed = std::conditional_t<std::is_pointer_v<T>, uintptr_t, T>;
 
-template <class... Parameters>
-void bind(py::module_& module, const char* name, void (*kernel)(Parameters...)) {
+template <class Result, class... Parameters>
+void bind(py::module_& module, const char* name, Result (*kernel)(Parameters...)) {
   module.def(
-      name, [kernel](Passed<Parameters>... arguments) { kernel(Parameters(arguments)...); },
+      name, [kernel](Passed<Parameters>... arguments) { return kernel(Parameters(arguments)...); },
       py::call_guard<py::gil_scoped_release>());
+}
+
+py::dict bind_integer_formats(py::module_& parent, const cpu::Kernels& kernels) {
+  py::dict formats;
+  for (const auto& [name, format] : {std::pair{"int16", kernels.int16}, {"int8", kernels.int8}}) {
+    if (!format.project) continue;
+    py::module_ module = parent.def_submodule(name);
+    bind(module, "row_words", format.row_words);
+    bind(module, "quantize_rows", format.quantize_rows);
+    bind(module, "packed_words", format.packed_words);
+    bind(module, "pack", format.pack);
+    bind(module, "project", format.project);
+    formats[name] = module;
+  }
+  return formats;
 }
 
 PYBIND11_MODULE(_native, native) {
@@ -30,6 +45,7 @@ PYBIND11_MODULE(_native, native) {
     bind(module, "add_norm", kernels.add_norm);
     bind(module, "attend", kernels.attend);
     bind(module, "head", kernels.head);
+    module.attr("integer_formats") = bind_integer_formats(module, kernels);
     instruction_sets[kernels.name] = module;
   }
   native.attr("instruction_sets") = instruction_sets;

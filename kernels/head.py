@@ -10,7 +10,6 @@ import triton.language as tl
 from torch import Tensor
 
 from maskscore.kernels.options import options
-
 from maskscore.kernels.product import tile_product
 
 
@@ -139,7 +138,9 @@ def head(
     counts = x.new_empty((reads, tiles, 2), dtype=torch.int32)
 
     own = torch.empty_like(logprobs)  # ranks need the targets' logits first
-    _target_logits[(reads,)](x, weight, bias, targets, own, width, triton.next_power_of_2(width), **options(warps=4))
+    _target_logits[(reads,)](
+        x, weight, bias, targets, own, width, triton.next_power_of_2(width), **options(warps=4)
+    )
     _summarize[(triton.cdiv(reads, block_r) * tiles,)](
         *(x, weight, bias, targets, own, sums, counts, logits, reads),
         *(vocabulary, width, block_r, block_v, block_k),

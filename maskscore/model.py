@@ -10,9 +10,10 @@ from maskscore import assemble
 from maskscore.checkpoint.sources import Source, Stored, find_source, find_tokenizer
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
-from maskscore.engine.backend import PRECISIONS, Backend, find_device
+from maskscore.engine.backend import Backend, find_device
 from maskscore.engine.engine import Engine
 from maskscore.engine.plan import AS_WRITTEN, MASKINGS, Plan, make_plan
+from maskscore.engine.precision import PROMISES
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields
 from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids, from_texts
@@ -41,7 +42,7 @@ def load(
     `tokenizer` (a name, a folder or an object) replaces the checkpoint's own. None of the supported
     families needs remote code, and none is run, whatever `trust_remote_code` says.
     """
-    check_choice("precision", precision, PRECISIONS)
+    check_choice("precision", precision, PROMISES)
     find_device(device)  # refuse before a download
     found = find_source(source, revision, with_tokenizer=tokenizer is None)
     return Model(found, device, precision, None if tokenizer is None else find_tokenizer(tokenizer))
@@ -56,16 +57,16 @@ class Model:
         self.name, self.precision = source.name, precision
         self._source, self._device_argument, self._device = source, device, find_device(device)
         self._tokenizer_is_stored = tokenizer is None and isinstance(source, Stored)
-        self._engine = self._make_engine()
+        limit_threads_if_forked()
+        weights = source.weights()
         self._tokenizer = tokenizer or source.tokenizer()
-        self._names = self._tokenizer.names(self._engine.vocabulary)
+        self._names = self._tokenizer.names(weights.vocabulary)
         frame = self._tokenizer.opening + self._tokenizer.closing
         self._check_fit(np.array([self._tokenizer.mask_id, *frame]))
         self._shortest_window = len(frame) + 1
-
-    def _make_engine(self) -> Engine:
-        limit_threads_if_forked()
-        return Engine(self._source.weights(), self._device, self.precision)
+        if weights.longest_window < self._shortest_window:
+            raise MaskscoreError(f"{self.name} has too few positions to hold a token.")
+        self._engine = Engine(weights, self._tokenizer, self._device, precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokenizer = None if self._tokenizer_is_stored else self._tokenizer
@@ -86,16 +87,17 @@ class Model:
 
     def refresh(self) -> None:
         """Reads the weights again. Calls that have started finish on the old ones."""
-        engine = self._make_engine()
-        if (engine.vocabulary, engine.longest_window) != (len(self._names), self.max_window):
+        limit_threads_if_forked()
+        weights = self._source.weights()
+        if (weights.vocabulary, weights.longest_window) != (len(self._names), self.max_window):
             raise MaskscoreError("The model's vocabulary or length has changed. Call load again.")
-        self._engine = engine
+        self._engine = Engine(weights, self._tokenizer, self._device, self.precision)
 
     @overload
-    def score(self, texts: str, **options: Any) -> TextScore: ...  # type: ignore[overload-overlap]
+    def score(self, texts: str, **options: Any) -> TextScore: ...
     @overload
     def score(self, texts: Iterable[str], **options: Any) -> Scores: ...
-    def score(
+    def score(  # type: ignore[misc]
         self,
         texts: str | Iterable[str],
         *,
@@ -189,10 +191,10 @@ class Model:
         )
 
     @overload
-    def fill(self, texts: str, top_k: int | None = 5, **options: Any) -> Fill: ...  # type: ignore[overload-overlap]
+    def fill(self, texts: str, top_k: int | None = 5, **options: Any) -> Fill: ...
     @overload
     def fill(self, texts: Iterable[str], top_k: int | None = 5, **options: Any) -> list[Fill]: ...
-    def fill(
+    def fill(  # type: ignore[misc]
         self,
         texts: str | Iterable[str],
         top_k: int | None = 5,

@@ -47,7 +47,7 @@ def test_batches_hold_the_defined_copies(texts, masking, window, budget):
 
     plan, found, first = make_plan(from_ids(items), OURS, masking, window), [], 0
     while first < plan.copies:
-        for copies in next_step(plan, first, budget):
+        for copies in next_step(plan, first, budget, np.array([plan.copies])):
             layout, first = lay_out(plan, copies), copies.stop
             assert layout.row_starts[-1] <= budget.rows or len(layout.row_starts) == 2
             found += reads(layout)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import runner
+from maskscore.engine import backend
 from maskscore.engine.batching import Budget
 from maskscore.engine.encoder import Encoder
 from maskscore.engine.plan import MASKINGS
@@ -45,7 +45,7 @@ def test_without_the_extension_it_runs_on_torch_and_says_so(pair, monkeypatch):
     def missing():
         raise ImportError("not built")
 
-    monkeypatch.setattr(runner, "CpuOps", missing)
+    monkeypatch.setattr(backend, "extension", missing)
     with pytest.raises(maskscore.MaskscoreError, match="MASKSCORE_STRICT"):
         load(pair)
     monkeypatch.delenv("MASKSCORE_STRICT")

@@ -24,6 +24,7 @@ MASKSCORE_INLINE Floats gelu_tanh(Floats x) {
 }
 
 MASKSCORE_INLINE Floats activated(Floats x, int activation) {
+  if (activation == kNone) return x;
   if (activation == kGelu) return gelu(x);
   return activation == kGeluTanh ? gelu_tanh(x) : max(Floats{}, x);
 }

@@ -8,7 +8,7 @@
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-// Turns base-2 scores[keys, queries] into weights, and gives the reciprocal of each query's total.
+// Turns scores[keys, queries] into weights, and gives the reciprocal of each query's total.
 inline void exponentiate(float* scores, int keys, int queries, float* reciprocals) {
   for (int query = 0; query < queries; query += kLanes) {
     float* column = scores + query;
@@ -19,7 +19,7 @@ inline void exponentiate(float* scores, int keys, int queries, float* reciprocal
     }
     const Floats highest = max(even, odd);
     for (int key = 0; key < keys; ++key) {
-      const Floats weight = exp2(load(column + key * kPanel) - highest);
+      const Floats weight = exp2((load(column + key * kPanel) - highest) * kLog2E);
       store(column + key * kPanel, weight);
       total += weight;
     }
@@ -56,7 +56,7 @@ inline void attend(const float* queries, const float* keys, const float* values,
     for (int64_t first = int64_t{query_starts[copy]} * queries_per_start; first < stop;
          first += kPanel) {
       const int count = min<int64_t>(kPanel, stop - first);
-      pack_transposed(queries + first * stride + column, stride, count, depth, kLog2E,
+      pack_transposed(queries + first * stride + column, stride, count, depth,
                       query_panels[thread]);
       multiply({keys + key_offset, stride, 1}, query_panels[thread], scores, key_count, count,
                depth);

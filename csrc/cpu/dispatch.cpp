@@ -1,22 +1,33 @@
 #include "cpu/kernels.h"
+#ifdef MASKSCORE_AVX_VNNI
+#include <cpuid.h>
+#endif
 
 namespace maskscore::cpu {
 
 // clang-format off
 namespace baseline { extern const Kernels kernels; }
 namespace avx2 { extern const Kernels kernels; }
+namespace avx2_vnni { extern const Kernels kernels; }
 namespace avx512 { extern const Kernels kernels; }
+namespace avx512_vnni { extern const Kernels kernels; }
 // clang-format on
 
 const Kernels* const* supported() {
-  static const Kernels* found[4];
+  static const Kernels* found[6];
   int count = 0;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512vnni")) found[count++] = &avx512_vnni::kernels;
     found[count++] = &avx512::kernels;
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+#ifdef MASKSCORE_AVX_VNNI
+    // Some compilers that can emit AVX-VNNI have no name for it in __builtin_cpu_supports.
+    unsigned a, b, c, d;
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI) found[count++] = &avx2_vnni::kernels;
+#endif
     found[count++] = &avx2::kernels;
   }
 #endif

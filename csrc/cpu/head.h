@@ -1,10 +1,11 @@
 // From x[reads, width] and weight[vocabulary, width]: each target's log-probability and rank, the
 // first choice and the entropy. Logits exist one slice of the vocabulary at a time, unless
 // `logits` is given. The weights are read in place, so a tied embedding table is held once.
+// Given `words` and `scales`, the weights in int16, only the targets' logits are computed in fp32.
 #pragma once
 
 #include "cpu/multiply.h"
-#include "cpu/parallel.h"
+#include "cpu/quantize.h"
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
@@ -58,18 +59,21 @@ inline float dot(const float* a, const float* b, int width) {
   return sum(total);
 }
 
-inline void head(const float* x, const float* weight, const float* bias, const int32_t* targets,
+inline void head(const float* x, const float* weight, const float* words, const float* scales, const float* bias, const int32_t* targets,
                  float* logprobs, float* normalizers, float* entropies, int32_t* ranks,
                  int32_t* predicted, float* logits, int64_t reads, int vocabulary, int width,
                  int threads) {
   const int64_t panels = ceil_div(reads, kPanel), slices = ceil_div(vocabulary, kSlice);
-  const Scratch<float> read_panels(panels, width * kPanel), tiles(threads, kSlice * kPanel);
+  const int depth = words ? words_for<Int16>(width) : width;
+  const Scratch<float> read_panels(panels, depth * kPanel), tiles(threads, kSlice * kPanel);
+  const Scratch<float> read_words(1, reads * depth), read_scales(1, reads);
+  if (words) quantize_rows<Int16>(x, read_words[0], read_scales[0], reads, width, threads);
   const Scratch<SliceSummary> summaries(ceil_div(reads, kLanes), slices);
 
   // Ranks need the targets' logits first. They wait in `logprobs`.
   for_tasks(panels, threads, [&](int64_t panel, int) {
     const int64_t first = panel * kPanel, stop = min(first + kPanel, reads);
-    pack_transposed(x + first * width, width, stop - first, width, 1.f, read_panels[panel]);
+    pack_transposed((words ? read_words[0] : x) + first * depth, depth, stop - first, depth, read_panels[panel]);
     for (int64_t read = first; read < stop; ++read) {
       const int64_t target = targets[read];
       logprobs[read] = dot(x + read * width, weight + target * width, width) + bias[target];
@@ -80,14 +84,17 @@ inline void head(const float* x, const float* weight, const float* bias, const i
     const int64_t slice = task / panels, panel = task % panels;
     const int64_t first_id = slice * kSlice, ids = min<int64_t>(kSlice, vocabulary - first_id);
     const int64_t first = panel * kPanel, count = min<int64_t>(kPanel, reads - first);
-    multiply({weight + first_id * width, width, 1}, read_panels[panel], tiles[thread], ids, count,
-             width);
+    const Strided rows = {(words ? words : weight) + first_id * depth, depth, 1};
+    (words ? multiply<Int16> : multiply<Fp32>)(rows, read_panels[panel], tiles[thread], ids, count, depth);
 
     for_vectors(count, [&](int offset, int lanes) {
       float* tile = tiles[thread] + offset;
       const int64_t read = first + offset;
+      const Floats read_scale = words ? load(read_scales[0] + read, lanes) : Floats{};
       for (int i = 0; i < ids; ++i) {
-        store(tile + i * kPanel, load(tile + i * kPanel) + bias[first_id + i]);
+        Floats sum = load(tile + i * kPanel);
+        if (words) sum = __builtin_convertvector(Ints(sum), Floats) * read_scale * scales[first_id + i];
+        store(tile + i * kPanel, sum + bias[first_id + i]);
       }
       Ints wanted{};
       for (int lane = 0; lane < lanes; ++lane) {

@@ -7,13 +7,21 @@
 #include "cpu/embed.h"
 #include "cpu/head.h"
 #include "cpu/norm.h"
+#include "cpu/product.h"
 
 #define MASKSCORE_QUOTE(name) #name
 #define MASKSCORE_NAME(name) MASKSCORE_QUOTE(name)
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-extern const Kernels kernels = {
-    MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend, head};
+template <class Format>
+constexpr IntegerKernels integer_kernels() {
+  if constexpr (Format::kIsFast) {
+    return {words_for<Format>, quantize_rows<Format>, packed_words<Format>, pack<Format>, project<Format>};
+  }
+  return {};
+}
+
+extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend, head, integer_kernels<Int16>(), integer_kernels<Int8>()};
 
 }  // namespace maskscore::cpu::MASKSCORE_ISA

@@ -8,7 +8,19 @@
 namespace maskscore::cpu {
 
 // The order of ACTIVATIONS in ops/weights.py.
-enum Activation : int { kGelu, kGeluTanh, kRelu };
+enum Activation : int { kNone = -1, kGelu, kGeluTanh, kRelu };
+
+// All null where a format would be no faster than fp32.
+struct IntegerKernels {
+  int (*row_words)(int width);
+  void (*quantize_rows)(const float* x, float* words, float* scales, int64_t rows, int width,
+                        int threads);
+  int64_t (*packed_words)(int outputs, int inputs);
+  void (*pack)(const float* weight, float* packed, int outputs, int inputs, int threads);
+  void (*project)(const float* x, const float* packed, const float* bias, const float* base_x,
+                  const float* base_out, const int32_t* base_rows, const int32_t* rows, float* out,
+                  int64_t count, int outputs, int inputs, int activation, int threads);
+};
 
 struct Kernels {
   const char* name;
@@ -29,10 +41,12 @@ struct Kernels {
                  const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
                  float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
 
-  void (*head)(const float* x, const float* weight, const float* bias, const int32_t* targets,
-               float* logprobs, float* normalizers, float* entropies, int32_t* ranks,
-               int32_t* predicted, float* logits, int64_t reads, int vocabulary, int width,
-               int threads);
+  void (*head)(const float* x, const float* weight, const float* words, const float* scales,
+               const float* bias, const int32_t* targets, float* logprobs, float* normalizers,
+               float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
+               int vocabulary, int width, int threads);
+
+  IntegerKernels int16, int8;
 };
 
 // The kernel sets that this processor can run, fastest first, then a null pointer.

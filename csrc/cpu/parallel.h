@@ -10,15 +10,21 @@
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
+inline int this_thread() {
+#ifdef _OPENMP
+  return omp_get_thread_num();
+#else
+  return 0;
+#endif
+}
+
 // Calls body(task, thread). For tasks of uneven size.
 template <class Body>
 void for_tasks(int64_t tasks, [[maybe_unused]] int threads, Body body) {
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(threads) schedule(guided) if (tasks > 1)
-  for (int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
-#else
-  for (int64_t task = 0; task < tasks; ++task) body(task, 0);
 #endif
+  for (int64_t task = 0; task < tasks; ++task) body(task, this_thread());
 }
 
 // Calls body(row). A few rows are done sooner than another thread wakes.

@@ -41,6 +41,11 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 MASKSCORE_INLINE Floats splat(float x) { return x - Floats{}; }
+MASKSCORE_INLINE Floats splat_word(const float* from) {
+  int32_t word;
+  std::memcpy(&word, from, sizeof(word));
+  return Floats(Ints{} + word);
+}
 MASKSCORE_INLINE Floats abs(Floats x) { return Floats(Ints(x) & INT32_MAX); }
 
 // Lanes past `count` are zero.

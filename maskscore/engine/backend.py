@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
+from maskscore.engine.cpu_runner import CpuRunner
 from maskscore.engine.cuda_runner import CudaRunner
 from maskscore.engine.runner import Runner
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, first_line, report_fallback
+from maskscore.ops.native import extension
 
-PRECISIONS = ("exact", "standard", "fast")
-RUNNERS: dict[str, type[Runner]] = {"cpu": Runner, "cuda": CudaRunner, "mps": Runner}
-ARITHMETIC_NAMES = {torch.float32: "fp32", torch.float16: "fp16"}
+RUNNERS: dict[str, type[Runner]] = {"cpu": CpuRunner, "cuda": CudaRunner, "mps": Runner}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,19 @@ class Backend:
     def __str__(self) -> str:
         fallbacks = f"; plain torch for {', '.join(self.fallbacks)}" if self.fallbacks else ""
         return f"{self.device}, {self.arithmetic}, {self.kernels}{fallbacks}"
+
+
+def runner_kind(device: torch.device) -> type[Runner]:
+    try:
+        if device.type == "cpu":
+            extension()
+    except ImportError as error:
+        report_fallback(
+            f"maskscore's C++ kernels are missing ({first_line(error)}), so it runs on plain "
+            "torch, which is slower. Install a C++17 compiler and install maskscore again."
+        )
+        return Runner
+    return RUNNERS[device.type]
 
 
 def find_device(name: str | int | torch.device | None) -> torch.device:

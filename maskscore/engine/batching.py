@@ -15,17 +15,18 @@ class Budget(NamedTuple):
     batches: int  # in a step
 
 
-def _fitting(starts: np.ndarray, first: int, room: int) -> int:
-    """Where the copies from `first` on stop fitting. One copy always fits."""
+def fitting(starts: np.ndarray, first: int, room: int) -> int:
+    """Where the items from `first` on stop fitting. One always fits."""
     return max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
 
 
-def next_step(plan: Plan, first: int, budget: Budget) -> list[slice]:
+def next_step(plan: Plan, first: int, budget: Budget, breaks: np.ndarray) -> list[slice]:
     """The copies of each batch in the step that starts with copy `first`."""
-    step_stop = _fitting(plan.read_starts, first, budget.reads)
+    step_stop = fitting(plan.read_starts, first, budget.reads)
     batches: list[slice] = []
     while first < step_stop and len(batches) < budget.batches:
-        stop = _fitting(plan.row_starts, first, budget.rows)
+        end = int(breaks[breaks.searchsorted(first, "right")])
+        stop = min(fitting(plan.row_starts, first, budget.rows), end)
         if stop > step_stop and batches:
             break  # the next step starts with a full batch instead
         batches.append(slice(first, min(stop, step_stop)))
@@ -62,3 +63,26 @@ def lay_out(plan: Plan, copies: slice) -> Layout[np.ndarray]:
         read_rows=(row_starts[:-1] - row_starts[0]).repeat(reads) + read_positions,
         targets=ids[first_sources.repeat(reads) + read_positions],
     )
+
+
+def one_copy_each(
+    ids: np.ndarray,
+    lengths: np.ndarray,
+    hidden: tuple[np.ndarray, ...],
+    read: tuple[np.ndarray, ...],
+) -> Layout[np.ndarray]:
+    """A batch of sequences. `hidden` and `read` are (starts, stops) of a range in each."""
+    starts, reads = running_total(lengths), read[1] - read[0]
+    plan = Plan(
+        mask_id=0,
+        ids=ids,
+        window_starts=starts,
+        copy_windows=np.arange(len(lengths)),
+        hide_starts=hidden[0],
+        hide_stops=hidden[1],
+        row_starts=starts,
+        read_starts=running_total(reads),
+        read_positions=ranges(read[0], reads),
+        read_of_token=np.arange(reads.sum()),
+    )
+    return lay_out(plan, slice(0, plan.copies))

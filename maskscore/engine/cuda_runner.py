@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from maskscore.checkpoint.weights import Weights
-from maskscore.engine.batching import Budget
+from maskscore.engine.batching import Budget, lay_out
+from maskscore.engine.feed import Feed
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields, Pending, Runner
 from maskscore.engine.selfcheck import check_kernels
 from maskscore.errors import first_line, report_fallback
+from maskscore.ops.arithmetic import FP16, Arithmetic
 from maskscore.ops.batch import Batch, Layout, Shape, flatten, measure
 from maskscore.ops.cuda import CudaOps
 from maskscore.ops.reference import HeadResult
@@ -41,10 +43,10 @@ class CudaRunner(Runner):
     chunk_size = 1 << 17
     kept_logits = 1 << 27
 
-    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, device: torch.device, arithmetic: Arithmetic) -> None:
         self._stream = torch.cuda.Stream(device)
         self._graphs: dict[tuple[Shape, bool], _Graph] = {}
-        super().__init__(weights, device, dtype)
+        super().__init__(weights, device, arithmetic)
         with self.turn():
             check_kernels(self.encoder, self.batch)
         # Attention's twins follow each batch's lengths on the host, which a graph would freeze.
@@ -52,18 +54,18 @@ class CudaRunner(Runner):
             self.ops.fallbacks.append("graphs")
 
     @staticmethod
-    def dtypes(precision: str) -> tuple[torch.dtype, ...]:
-        return (torch.float32,) if precision == "exact" else (torch.float16, torch.float32)
+    def candidates(precision: str) -> list[Arithmetic]:
+        return [] if precision == "exact" else [FP16]
 
     def _make_ops(self) -> CudaOps:
-        return CudaOps(self.device, self.dtype)
+        return CudaOps(self.device, self.arithmetic.dtype)
 
     def _budget(self, weights: Weights) -> Budget:
         # From total memory, not free: the batches, and so the bits, are then the same every time.
         inner, width = weights.layers[0].up.weight.shape
-        row_bytes = (inner + 8 * width) * self.dtype.itemsize
+        row_bytes = (inner + 8 * width) * self.arithmetic.dtype.itemsize
         affordable = torch.cuda.get_device_properties(self.device).total_memory // 8 // row_bytes
-        rows = min(affordable, 1 << 16 if self.dtype == torch.float16 else 1 << 14)
+        rows = min(affordable, 1 << 16 if self.arithmetic == FP16 else 1 << 14)
         return Budget(rows=rows, reads=rows // 8, batches=1)
 
     @contextmanager
@@ -85,13 +87,15 @@ class CudaRunner(Runner):
 
         return wait
 
-    def run_alone(
-        self, layout: Layout[np.ndarray], request: Request, advance: Callable[[int], None]
+    def run(
+        self, feed: Feed, batches: list[slice], request: Request, advance: Callable[[int], None]
     ) -> Pending:
+        if batches != [slice(0, feed.plan.copies)] or feed.plan.row_starts[-1] > GRAPH_ROWS:
+            return super().run(feed, batches, request, advance)
+        layout = lay_out(feed.plan, batches[0])
         exact = measure(layout)
         shape = _rounded(exact)
-        fits = shape.rows <= min(GRAPH_ROWS, self.budget.rows)
-        if fits and "graphs" not in self.ops.fallbacks:
+        if shape.rows <= self.budget.rows and "graphs" not in self.ops.fallbacks:
             with self.turn():
                 if graph := self._graph(layout, shape, request.needs_logits):
                     graph.buffer.copy_(self.upload(flatten(layout, shape)))
@@ -99,7 +103,7 @@ class CudaRunner(Runner):
                     live = (None if field is None else field[: exact.reads] for field in graph.head)
                     advance(exact.rows)
                     return self._answer(HeadResult._make(live), request)
-        return self.run([layout], request, advance)
+        return super().run(feed, batches, request, advance)
 
     def _graph(self, layout: Layout[np.ndarray], shape: Shape, keep_logits: bool) -> _Graph | None:
         if (key := (shape, keep_logits)) in self._graphs or len(self._graphs) >= MOST_GRAPHS:

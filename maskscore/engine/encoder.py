@@ -34,9 +34,11 @@ class Encoder:
         self.embeddings = Embeddings(
             words, ops.place(tables.positions), ops.place_norm(tables.norm)
         )
-        self.decoder = Linear(
-            words if decoder.weight is tables.words else ops.place(decoder.weight),
-            decoder.bias.to(ops.device),
+        self.decoder = ops.pack_decoder(
+            Linear(
+                words if decoder.weight is tables.words else ops.place(decoder.weight),
+                decoder.bias.to(ops.device),
+            )
         )
         self.transform = ops.pack(weights.transform)
         self.transform_norm = ops.place_norm(weights.transform_norm)
@@ -66,30 +68,36 @@ class Encoder:
             *(pack(layer.up), pack(layer.down), place_norm(layer.final_norm)),
         )
 
-    def encode(self, batch: Batch) -> Tensor:
-        """The head's input for each of the batch's reads."""
+    def encode_rows(self, batch: Batch) -> Tensor:
+        """The last layer's input, for every row."""
         ops = self.ops
         sources = ops.embed(batch, self.embeddings)
         x = ops.expand(batch, sources)
         for layer in self.layers:
             if layer is self.layers[0]:
                 # Before any attention, a row is the same in every copy that has it.
-                qkv = ops.expand(batch, ops.project(batch, sources, layer.project))
+                qkv = ops.expand(batch, ops.project(None, sources, layer.project))
             else:
                 qkv = ops.project(batch, x, layer.project)
             x = self._finish(batch, layer, ops.attend(batch, qkv, self.heads), x)
+        return x
 
+    def encode(self, batch: Batch) -> Tensor:
+        """The head's input, for each read."""
+        ops, x = self.ops, self.encode_rows(batch)
         # Only the reads matter now. q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so the
         # other rows need no keys or values.
         reads = ops.take(batch, x)
-        probes = ops.project_heads(ops.project(batch, reads, self.last.project), self.last_keys)
+        probes = ops.project_heads(ops.project(None, reads, self.last.project), self.last_keys)
         mixed = ops.attend_reads(batch, probes, x, self.heads)
-        reads = self._finish(batch, self.last, ops.project_heads(mixed, self.last_values), reads)
+        reads = self._finish(None, self.last, ops.project_heads(mixed, self.last_values), reads)
 
-        reads = ops.project_activate(batch, reads, self.transform, self.head_activation)
+        reads = ops.project_activate(None, reads, self.transform, self.head_activation)
         return ops.add_norm(reads, None, self.transform_norm)
 
-    def _finish(self, batch: Batch, layer: _PackedLayer, context: Tensor, x: Tensor) -> Tensor:
+    def _finish(
+        self, batch: Batch | None, layer: _PackedLayer, context: Tensor, x: Tensor
+    ) -> Tensor:
         x = self.ops.project_add_norm(batch, context, layer.output, x, layer.attention_norm)
         inner = self.ops.project_activate(batch, x, layer.up, self.activation)
         return self.ops.project_add_norm(batch, inner, layer.down, x, layer.final_norm)

@@ -1,51 +1,57 @@
-"""Takes chunks of tokens through plans and steps, and recovers from overflow and lack of memory."""
+"""Takes chunks of tokens through their plans, and scores again what overflows fp16."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
+from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
-from maskscore.engine.backend import ARITHMETIC_NAMES, RUNNERS, Backend
-from maskscore.engine.batching import lay_out, next_step
+from maskscore.engine import steps
+from maskscore.engine.backend import Backend, runner_kind
 from maskscore.engine.plan import Plan
+from maskscore.engine.precision import choose_runner
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields, Pending, Runner
 from maskscore.engine.tokens import Tokens
 from maskscore.errors import MaskscoreError
+from maskscore.ops.arithmetic import FP16, FP32
 
-_STEPS_IN_FLIGHT = 8  # enough to keep a GPU busy while the host tokenises
+
+@contextmanager
+def _loading(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise steps.out_of_memory(device, "the model") from None
 
 
 class Engine:
-    def __init__(self, weights: Weights, device: torch.device, precision: str) -> None:
-        self.vocabulary, self.longest_window = weights.vocabulary, weights.longest_window
-        self._device, self._kind = device, RUNNERS[device.type]
-        first, *self._safer_dtypes = self._kind.dtypes(precision)
-        self.runner = self._make_runner(weights, first)
-        self._weights = weights if self._safer_dtypes else None
+    def __init__(
+        self, weights: Weights, tokenizer: Tokenizer, device: torch.device, precision: str
+    ) -> None:
+        self.longest_window = weights.longest_window
+        with _loading(device):
+            self.runner = choose_runner(runner_kind(device), weights, tokenizer, device, precision)
+        # Only fp16 has a narrower range than fp32.
+        self._weights = weights if self.runner.arithmetic == FP16 else None
         self._safer: Runner | None = None
         self._safer_lock = threading.Lock()
-
-    def _make_runner(self, weights: Weights, dtype: torch.dtype) -> Runner:
-        try:
-            return self._kind(weights, self._device, dtype)
-        except torch.OutOfMemoryError:
-            raise self._out_of_memory("the model") from None
-
-    def _out_of_memory(self, what: str) -> MaskscoreError:
-        return MaskscoreError(
-            f"{self._device} has too little free memory for {what}. Free some, or use device 'cpu'."
-        )
 
     @property
     def backend(self) -> Backend:
         runners = [runner for runner in (self.runner, self._safer) if runner]
-        arithmetic = ", and after an overflow ".join(ARITHMETIC_NAMES[r.dtype] for r in runners)
-        fallbacks = dict.fromkeys(name for runner in runners for name in runner.ops.fallbacks)
-        return Backend(str(self._device), arithmetic, self.runner.ops.kernels, tuple(fallbacks))
+        return Backend(
+            device=str(self.runner.device),
+            arithmetic=", and after an overflow ".join(
+                str(runner.arithmetic) for runner in runners
+            ),
+            kernels=self.runner.ops.kernels,
+            fallbacks=tuple(dict.fromkeys(name for r in runners for name in r.ops.fallbacks)),
+        )
 
     def predict(
         self,
@@ -55,7 +61,12 @@ class Engine:
         advance: Callable[[float], None],
     ) -> Iterator[tuple[Tokens, Fields]]:
         """Each chunk with an entry per scored token. A GPU works while the next chunk is made."""
-        started: deque[tuple[Tokens, Plan, Callable[[], Fields]]] = deque()
+        started: deque[tuple[Tokens, Plan, Pending]] = deque()
+
+        def start(tokens: Tokens, plan: Plan) -> None:
+            per_row = tokens.size / max(plan.row_starts[-1], 1)
+            wait = steps.start(self.runner, plan, request, lambda rows: advance(rows * per_row))
+            started.append((tokens, plan, wait))
 
         def collect(leaving: int) -> Iterator[tuple[Tokens, Fields]]:
             while len(started) > leaving:
@@ -68,77 +79,24 @@ class Engine:
             try:
                 if (tokens := next(source, None)) is None:
                     break
-                plan = make_plan(tokens)
+                start(tokens, make_plan(tokens))
             except Exception:
                 yield from collect(0)  # what came before the bad input is not lost
                 raise
-            wait = self._start(self.runner, plan, request, advance, tokens.size)
-            started.append((tokens, plan, wait))
             yield from collect(1 if self.runner.asynchronous else 0)
         yield from collect(0)
 
-    def _start(
-        self,
-        runner: Runner,
-        plan: Plan,
-        request: Request,
-        advance: Callable[[float], None],
-        size: int,
-    ) -> Callable[[], Fields]:
-        fields = request.allocate(len(plan.read_positions))
-        steps: deque[tuple[slice, Pending]] = deque()
-
-        def collect(leaving: int = 0) -> Fields:
-            while len(steps) > leaving:
-                reads, wait = steps.popleft()
-                for name, values in wait().items():
-                    fields[name][reads] = values
-            return fields
-
-        def advance_rows(rows: int) -> None:
-            advance(size * rows / plan.row_starts[-1])
-
-        first = 0
-        while first < plan.copies:
-            budget = runner.budget
-            if request.needs_logits:
-                budget = budget._replace(
-                    reads=min(budget.reads, runner.kept_logits // self.vocabulary)
-                )
-            batches = next_step(plan, first, budget)
-            stop = batches[-1].stop
-            layouts = [lay_out(plan, copies) for copies in batches]
-            try:
-                if batches == [slice(0, plan.copies)]:
-                    pending = runner.run_alone(layouts[0], request, advance_rows)
-                else:
-                    pending = runner.run(layouts, request, advance_rows)
-            except torch.OutOfMemoryError:
-                pending = None  # recover outside the handler, whose traceback holds the tensors
-            if pending is None:
-                self._halve(runner, max(int(layout.row_starts[-1]) for layout in layouts))
-                continue
-            steps.append((slice(plan.read_starts[first], plan.read_starts[stop]), pending))
-            collect(leaving=_STEPS_IN_FLIGHT)
-            first = stop
-        return collect
-
-    def _halve(self, runner: Runner, rows: int) -> None:
-        if rows > runner.budget.rows:  # only a single copy exceeds the budget
-            raise self._out_of_memory(f"one copy of {rows} tokens")
-        runner.release_memory()
-        runner.budget = runner.budget._replace(rows=rows // 2)
-
     def _finite(self, fields: Fields, plan: Plan, request: Request) -> Fields:
-        """The same fields or, if any overflowed, the plan's fields in safer arithmetic."""
+        """The same fields or, if any overflowed, the plan's fields in fp32."""
         if not _is_finite(fields) and self._weights is not None:
-            with self._safer_lock:
-                self._safer = self._safer or self._make_runner(self._weights, self._safer_dtypes[0])
-            fields = self._start(self._safer, plan, request, lambda _: None, 0)()
+            device = self.runner.device
+            with self._safer_lock, _loading(device):
+                self._safer = self._safer or type(self.runner)(self._weights, device, FP32)
+            fields = steps.start(self._safer, plan, request)()
         if not _is_finite(fields):
             raise MaskscoreError(
-                "The model gives non-finite log-probabilities even in fp32. Its weights hold NaN "
-                "or infinity, or training diverged: load an earlier checkpoint."
+                "The model gives non-finite log-probabilities. Its weights hold NaN or infinity, "
+                "or training diverged: load an earlier checkpoint."
             )
         return fields
 

@@ -1,4 +1,4 @@
-"""Runs steps on one device in one arithmetic. This class serves the CPU and the torch twins."""
+"""Runs steps on one device in one arithmetic. This class uses the torch twins."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,10 +11,11 @@ from torch import Tensor
 from maskscore.checkpoint.weights import Weights
 from maskscore.engine.batching import Budget
 from maskscore.engine.encoder import Encoder
+from maskscore.engine.feed import DeltaFeed, Feed
+from maskscore.engine.plan import Plan
 from maskscore.engine.request import Request
-from maskscore.errors import first_line, report_fallback
+from maskscore.ops.arithmetic import FP32, Arithmetic
 from maskscore.ops.batch import Batch, Layout, flatten, measure
-from maskscore.ops.cpu import CpuOps
 from maskscore.ops.isolation import isolated
 from maskscore.ops.reference import HeadResult, ReferenceOps
 
@@ -27,29 +28,27 @@ class Runner:
     chunk_size = 1 << 13  # characters that are tokenised and planned together
     kept_logits = 1 << 24  # at once, where a request needs them
 
-    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, weights: Weights, device: torch.device, arithmetic: Arithmetic) -> None:
+        self.device, self.arithmetic = device, arithmetic
         self._lock = threading.Lock()
         with self.turn():
             self.ops = self._make_ops()
             self.encoder = Encoder(weights, self.ops)
         self.budget = self._budget(weights)
+        self.most_reads_with_logits = self.kept_logits // weights.vocabulary
 
     @staticmethod
-    def dtypes(precision: str) -> tuple[torch.dtype, ...]:
-        """The arithmetic for a precision, then what to use if that overflows."""
-        return (torch.float32,)
+    def candidates(precision: str) -> list[Arithmetic]:
+        """What might keep the promise and is faster than fp32, fastest first."""
+        return []
+
+    @staticmethod
+    def reference(weights: Weights, device: torch.device) -> "Runner":
+        """fp32 for the probe, with nothing to compile."""
+        return Runner(weights, device, FP32)
 
     def _make_ops(self) -> ReferenceOps:
-        try:
-            if self.device.type == "cpu":
-                return CpuOps()
-        except ImportError as error:
-            report_fallback(
-                f"maskscore's C++ kernels are missing ({first_line(error)}), so it runs on plain "
-                "torch, which is slower. Install a C++17 compiler and install maskscore again."
-            )
-        ops = ReferenceOps(self.device, self.dtype)
+        ops = ReferenceOps(self.device, self.arithmetic.dtype)
         ops.fallbacks.append("every op")
         return ops
 
@@ -71,26 +70,23 @@ class Runner:
         shape = measure(layout)
         return Batch.over(self.upload(flatten(layout, shape)), layout, shape)
 
+    def feed(self, plan: Plan) -> Feed:
+        return (DeltaFeed if self.arithmetic.deltas else Feed)(self, plan)
+
     def run(
-        self, layouts: list[Layout[np.ndarray]], request: Request, advance: Callable[[int], None]
+        self, feed: Feed, batches: list[slice], request: Request, advance: Callable[[int], None]
     ) -> Pending:
         """Starts a step. `advance` is told of each batch's rows."""
         reads, targets = [], []
-        for layout in layouts:
+        for copies in batches:
             with self.turn():
-                batch = self.batch(layout)
+                batch = feed.batch(copies)
                 reads.append(self.encoder.encode(batch))
             targets.append(batch.device.targets)
             advance(batch.shape.rows)
         with self.turn():
             head = self.encoder.predict(torch.cat(reads), torch.cat(targets), request.needs_logits)
             return self._answer(head, request)
-
-    def run_alone(
-        self, layout: Layout[np.ndarray], request: Request, advance: Callable[[int], None]
-    ) -> Pending:
-        """Starts a plan that is a single batch, where latency counts for more than throughput."""
-        return self.run([layout], request, advance)
 
     def _answer(self, head: HeadResult, request: Request) -> Pending:
         candidates = None if request.candidates is None else self.upload(request.candidates)

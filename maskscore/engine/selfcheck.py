@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskscore.engine.batching import lay_out
+from maskscore.engine.batching import one_copy_each
 from maskscore.engine.encoder import Encoder
-from maskscore.engine.plan import Plan, ranges
-from maskscore.engine.tokens import running_total
 from maskscore.errors import first_line, report_fallback
 from maskscore.ops.batch import Batch, Layout
 from maskscore.ops.reference import HeadResult, ReferenceOps
@@ -35,29 +33,6 @@ def probe_layouts(vocabulary: int, longest_window: int) -> Iterator[Layout[np.nd
         lengths = np.tile(lengths, -(-rows // lengths.sum()))
         ids, hidden = random.integers(vocabulary, size=lengths.sum()), random.integers(lengths)
         yield one_copy_each(ids, lengths, (hidden, hidden + 1), (0 * lengths, lengths))
-
-
-def one_copy_each(
-    ids: np.ndarray,
-    lengths: np.ndarray,
-    hidden: tuple[np.ndarray, ...],
-    read: tuple[np.ndarray, ...],
-) -> Layout[np.ndarray]:
-    """A batch of sequences. `hidden` and `read` are (starts, stops) of a range in each."""
-    starts, reads = running_total(lengths), read[1] - read[0]
-    plan = Plan(
-        mask_id=0,
-        ids=ids,
-        window_starts=starts,
-        copy_windows=np.arange(len(lengths)),
-        hide_starts=hidden[0],
-        hide_stops=hidden[1],
-        row_starts=starts,
-        read_starts=running_total(reads),
-        read_positions=ranges(read[0], reads),
-        read_of_token=np.arange(reads.sum()),
-    )
-    return lay_out(plan, slice(0, plan.copies))
 
 
 def _close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:

@@ -6,6 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
+from maskscore.ops.weights import Linear
+
 Array = TypeVar("Array", np.ndarray, Tensor)
 
 
@@ -62,11 +64,25 @@ def flatten(layout: Layout[np.ndarray], shape: Shape) -> np.ndarray:
     return buffer
 
 
+Tape = dict[Linear, tuple[Tensor, Tensor]]  # each product's input and output, for the base rows
+
+
+class Deltas(NamedTuple):
+    """For any base row b, W x = W b + W (x - b). Rounding errors then scale with x - b alone."""
+
+    tape: Tape
+    base_rows: Tensor  # for each row of the batch
+    near_rows: Tensor
+    far_rows: Tensor  # too unlike their base for 8 bits: the masks, and very short texts
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     shape: Shape
     host: Layout[np.ndarray]
     device: Layout[Tensor]
+    recording: Tape | None = None  # this batch is a base
+    deltas: Deltas | None = None
 
     @classmethod
     def over(cls, buffer: Tensor, layout: Layout[np.ndarray], shape: Shape) -> "Batch":

@@ -1,6 +1,8 @@
 """fp32 on the CPU: oneDNN for the dense products, csrc/cpu for the rest."""
 
 import os
+from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -26,15 +28,25 @@ def _has_onednn() -> bool:
         return False
 
 
+def instruction_set() -> tuple[str, ModuleType]:
+    available = extension().instruction_sets
+    name = os.environ.get("MASKSCORE_ISA") or next(iter(available))
+    check_choice("On this processor, MASKSCORE_ISA", name, available)
+    return name, available[name]
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedDecoder(Linear):
+    words: Tensor  # the weight's rows in int16
+    scales: Tensor
+
+
 class CpuOps(NativeOps):
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
-        available = extension().instruction_sets
-        name = os.environ.get("MASKSCORE_ISA") or next(iter(available))
-        check_choice("On this processor, MASKSCORE_ISA", name, available)
-        self._native = available[name]
+        self._instruction_set, self._native = instruction_set()
         self._onednn = _has_onednn()
-        self.kernels = f"C++ {name} and {'oneDNN' if self._onednn else 'BLAS'}"
+        self.kernels = f"C++ {self._instruction_set} and {'oneDNN' if self._onednn else 'BLAS'}"
 
     def pack(self, linear: Linear) -> Linear:
         if not self._onednn:
@@ -52,13 +64,19 @@ class CpuOps(NativeOps):
         self._native.expand(*arguments, out.shape[1], torch.get_num_threads())
         return out
 
-    def project(self, batch: Batch, x: Tensor, linear: Linear) -> Tensor:
+    def project(self, batch: Batch | None, x: Tensor, linear: Linear) -> Tensor:
         if not self._onednn:
             return super().project(batch, x, linear)
         return torch.ops.mkldnn._linear_pointwise(x, linear.weight, linear.bias, "none", [], "")
 
-    def project_activate(self, batch: Batch, x: Tensor, linear: Linear, activation: str) -> Tensor:
-        out = self.project(batch, x, linear)
+    def project_activate(
+        self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
+    ) -> Tensor:
+        return self._activate(self.project(batch, x, linear), activation)
+
+    def _activate(self, out: Tensor, activation: str | None) -> Tensor:
+        if activation is None:
+            return out
         self._native.activate(
             self._values(out, *out.shape),
             *out.shape,
@@ -106,9 +124,13 @@ class CpuOps(NativeOps):
     def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
         reads, (vocabulary, width) = len(x), decoder.weight.shape
         result = HeadResult.empty(x, vocabulary, keep_logits)
+        quantized = (0, 0)
+        if isinstance(decoder, QuantizedDecoder):
+            quantized = decoder.words.data_ptr(), decoder.scales.data_ptr()
         self._native.head(
             self._values(x, reads, width),
             self._values(decoder.weight, vocabulary, width),
+            *quantized,
             self._values(decoder.bias, vocabulary),
             self._indices(targets, reads),
             *(0 if field is None else field.data_ptr() for field in result),

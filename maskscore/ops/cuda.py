@@ -38,7 +38,9 @@ class CudaOps(NativeOps):
         _native().expand(*arguments, batch.shape.longest, row_bytes, self._stream())
         return out
 
-    def project_activate(self, batch: Batch, x: Tensor, linear: Linear, activation: str) -> Tensor:
+    def project_activate(
+        self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
+    ) -> Tensor:
         from maskscore.kernels.product import project_activate
 
         return project_activate(x, linear.weight, linear.bias, activation)

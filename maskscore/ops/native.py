@@ -31,7 +31,7 @@ class NativeOps(ReferenceOps):
     def _values(self, tensor: Tensor | None, *shape: int) -> int:
         return address(tensor, self.device, self.dtype, *shape)
 
-    def _indices(self, tensor: Tensor, count: int) -> int:
+    def _indices(self, tensor: Tensor | None, count: int) -> int:
         return address(tensor, self.device, torch.int32, count)
 
     def _norm_arguments(self, norm: Norm, width: int) -> tuple[int, int, float]:

@@ -42,9 +42,8 @@ class HeadResult(NamedTuple):
 class ReferenceOps:
     """One instance per device and arithmetic.
 
-    Activations and packed weights belong to the back end: the encoder only hands them on. Each
-    product gets its batch and ends at the next product's input, so a back end can compute rows as
-    differences from rows that it recorded for the same `Linear` in an earlier batch.
+    Activations and packed weights belong to the back end: the encoder only hands them on. A
+    product gets the batch when x holds the copies' rows, and None when it holds sources or reads.
     """
 
     kernels = "torch"
@@ -62,6 +61,10 @@ class ReferenceOps:
 
     def pack(self, linear: Linear) -> Linear:
         return Linear(self.place(linear.weight), self.place(linear.bias))
+
+    def pack_decoder(self, decoder: Linear) -> Linear:
+        """Its weight is placed already, and may be the embedding table. Its bias stays fp32."""
+        return decoder
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
         """The batch's source rows."""
@@ -84,14 +87,16 @@ class ReferenceOps:
         """The rows that are read."""
         return x.index_select(0, batch.device.read_rows)
 
-    def project(self, batch: Batch, x: Tensor, linear: Linear) -> Tensor:
+    def project(self, batch: Batch | None, x: Tensor, linear: Linear) -> Tensor:
         return F.linear(x, linear.weight, linear.bias)
 
-    def project_activate(self, batch: Batch, x: Tensor, linear: Linear, activation: str) -> Tensor:
+    def project_activate(
+        self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
+    ) -> Tensor:
         return _ACTIVATE[activation](self.project(batch, x, linear))
 
     def project_add_norm(
-        self, batch: Batch, x: Tensor, linear: Linear, residual: Tensor, norm: Norm
+        self, batch: Batch | None, x: Tensor, linear: Linear, residual: Tensor, norm: Norm
     ) -> Tensor:
         return self.add_norm(self.project(batch, x, linear), residual, norm)
 

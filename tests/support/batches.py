@@ -1,6 +1,6 @@
 import numpy as np
 
-from maskscore.engine.selfcheck import one_copy_each
+from maskscore.engine.batching import one_copy_each
 
 
 def random_layout(lengths, vocabulary, seed=0):

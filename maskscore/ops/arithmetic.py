@@ -1,0 +1,29 @@
+"""The ways in which a back end can multiply."""
+
+from typing import NamedTuple
+
+import torch
+
+
+class Arithmetic(NamedTuple):
+    direct: str  # the operands of a plain product
+    deltas: str | None = None  # the operands for a copy's differences from its base
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the activations between products."""
+        return torch.float16 if self.direct == "fp16" else torch.float32
+
+    @property
+    def integer_formats(self) -> set[str]:
+        return {name for name in self if name and name.startswith("int")}
+
+    def __str__(self) -> str:
+        return f"{self.deltas} deltas over {self.direct}" if self.deltas else self.direct
+
+
+FP32 = Arithmetic("fp32")
+FP16 = Arithmetic("fp16")
+INT16 = Arithmetic("int16")
+INT16_DELTAS = Arithmetic("fp32", "int16")
+INT8_DELTAS = Arithmetic("int16", "int8")
