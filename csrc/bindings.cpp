@@ -29,6 +29,7 @@ py::dict bind_integer_formats(py::module_& parent, const cpu::Kernels& kernels) 
     bind(module, "packed_words", format.packed_words);
     bind(module, "pack", format.pack);
     bind(module, "project", format.project);
+    bind(module, "finish_layer", format.finish_layer);
     formats[name] = module;
   }
   return formats;

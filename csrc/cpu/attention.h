@@ -52,6 +52,17 @@ inline void attend(const float* queries, const float* keys, const float* values,
     float* scores = score_panels[thread];
     alignas(64) float reciprocals[kPanel], mixed[kPanel * kPanel];
 
+    // A head's rows are too short for the processor's own prefetching.
+    if (heads > 1) {
+      for (int64_t row = key_starts[copy]; row < key_starts[copy + 1]; ++row) {
+        for (int64_t i = column + depth; i < column + 2 * depth; i += kFloatsPerLine) {
+          __builtin_prefetch(queries + row * stride + i, 0, 2);
+          __builtin_prefetch(keys + row * stride + i, 0, 2);
+          __builtin_prefetch(values + row * stride + i, 0, 2);
+          __builtin_prefetch(out + row * heads * depth + i, 0, 2);
+        }
+      }
+    }
     pack_panels(values + key_offset, stride, key_count, depth, value_panels[thread]);
     for (int64_t first = int64_t{query_starts[copy]} * queries_per_start; first < stop;
          first += kPanel) {

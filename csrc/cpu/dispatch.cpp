@@ -26,7 +26,8 @@ const Kernels* const* supported() {
 #ifdef MASKSCORE_AVX_VNNI
     // Some compilers that can emit AVX-VNNI have no name for it in __builtin_cpu_supports.
     unsigned a, b, c, d;
-    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI) found[count++] = &avx2_vnni::kernels;
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI)
+      found[count++] = &avx2_vnni::kernels;
 #endif
     found[count++] = &avx2::kernels;
   }

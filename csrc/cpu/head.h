@@ -59,10 +59,10 @@ inline float dot(const float* a, const float* b, int width) {
   return sum(total);
 }
 
-inline void head(const float* x, const float* weight, const float* words, const float* scales, const float* bias, const int32_t* targets,
-                 float* logprobs, float* normalizers, float* entropies, int32_t* ranks,
-                 int32_t* predicted, float* logits, int64_t reads, int vocabulary, int width,
-                 int threads) {
+inline void head(const float* x, const float* weight, const float* words, const float* scales,
+                 const float* bias, const int32_t* targets, float* logprobs, float* normalizers,
+                 float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
+                 int vocabulary, int width, int threads) {
   const int64_t panels = ceil_div(reads, kPanel), slices = ceil_div(vocabulary, kSlice);
   const int depth = words ? words_for<Int16>(width) : width;
   const Scratch<float> read_panels(panels, depth * kPanel), tiles(threads, kSlice * kPanel);
@@ -73,7 +73,8 @@ inline void head(const float* x, const float* weight, const float* words, const 
   // Ranks need the targets' logits first. They wait in `logprobs`.
   for_tasks(panels, threads, [&](int64_t panel, int) {
     const int64_t first = panel * kPanel, stop = min(first + kPanel, reads);
-    pack_transposed((words ? read_words[0] : x) + first * depth, depth, stop - first, depth, read_panels[panel]);
+    pack_transposed((words ? read_words[0] : x) + first * depth, depth, stop - first, depth,
+                    read_panels[panel]);
     for (int64_t read = first; read < stop; ++read) {
       const int64_t target = targets[read];
       logprobs[read] = dot(x + read * width, weight + target * width, width) + bias[target];
@@ -85,7 +86,8 @@ inline void head(const float* x, const float* weight, const float* words, const 
     const int64_t first_id = slice * kSlice, ids = min<int64_t>(kSlice, vocabulary - first_id);
     const int64_t first = panel * kPanel, count = min<int64_t>(kPanel, reads - first);
     const Strided rows = {(words ? words : weight) + first_id * depth, depth, 1};
-    (words ? multiply<Int16> : multiply<Fp32>)(rows, read_panels[panel], tiles[thread], ids, count, depth);
+    (words ? multiply<Int16> : multiply<Fp32>)(rows, read_panels[panel], tiles[thread], ids, count,
+                                               depth);
 
     for_vectors(count, [&](int offset, int lanes) {
       float* tile = tiles[thread] + offset;
@@ -93,7 +95,8 @@ inline void head(const float* x, const float* weight, const float* words, const 
       const Floats read_scale = words ? load(read_scales[0] + read, lanes) : Floats{};
       for (int i = 0; i < ids; ++i) {
         Floats sum = load(tile + i * kPanel);
-        if (words) sum = __builtin_convertvector(Ints(sum), Floats) * read_scale * scales[first_id + i];
+        if (words)
+          sum = __builtin_convertvector(Ints(sum), Floats) * read_scale * scales[first_id + i];
         store(tile + i * kPanel, sum + bias[first_id + i]);
       }
       Ints wanted{};

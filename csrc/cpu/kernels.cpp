@@ -17,11 +17,20 @@ namespace maskscore::cpu::MASKSCORE_ISA {
 template <class Format>
 constexpr IntegerKernels integer_kernels() {
   if constexpr (Format::kIsFast) {
-    return {words_for<Format>, quantize_rows<Format>, packed_words<Format>, pack<Format>, project<Format>};
+    return {words_for<Format>, quantize_rows<Format>, packed_words<Format>, pack<Format>,
+            project<Format>, finish_layer<Format>};
   }
   return {};
 }
 
-extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend, head, integer_kernels<Int16>(), integer_kernels<Int8>()};
+extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA),
+                                embed,
+                                expand,
+                                activate,
+                                add_norm,
+                                attend,
+                                head,
+                                integer_kernels<Int16>(),
+                                integer_kernels<Int8>()};
 
 }  // namespace maskscore::cpu::MASKSCORE_ISA

@@ -10,6 +10,12 @@ namespace maskscore::cpu {
 // The order of ACTIVATIONS in ops/weights.py.
 enum Activation : int { kNone = -1, kGelu, kGeluTanh, kRelu };
 
+// As _Product in ops/integer.py. The base is null for a plain product.
+struct Product {
+  const float *packed, *bias, *base_x, *base_out;
+  int64_t outputs, inputs;
+};
+
 // All null where a format would be no faster than fp32.
 struct IntegerKernels {
   int (*row_words)(int width);
@@ -17,9 +23,14 @@ struct IntegerKernels {
                         int threads);
   int64_t (*packed_words)(int outputs, int inputs);
   void (*pack)(const float* weight, float* packed, int outputs, int inputs, int threads);
-  void (*project)(const float* x, const float* packed, const float* bias, const float* base_x,
-                  const float* base_out, const int32_t* base_rows, const int32_t* rows, float* out,
-                  int64_t count, int outputs, int inputs, int activation, int threads);
+  void (*project)(const float* x, const Product* product, int activation, const int32_t* rows,
+                  const int32_t* base_rows, float* out, int64_t count, int threads);
+  void (*finish_layer)(const float* context, const float* residual, const Product* output,
+                       const float* first_gain, const float* first_shift, float first_epsilon,
+                       const Product* up, int activation, const Product* down,
+                       const float* last_gain, const float* last_shift, float last_epsilon,
+                       const int32_t* rows, const int32_t* base_rows, float* out, int64_t count,
+                       int threads);
 };
 
 struct Kernels {

@@ -18,11 +18,11 @@ inline int this_thread() {
 #endif
 }
 
-// Calls body(task, thread). For tasks of uneven size.
+// Calls body(task, thread). Threads are numbered within this loop, also when it is inside another.
 template <class Body>
 void for_tasks(int64_t tasks, [[maybe_unused]] int threads, Body body) {
 #ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) schedule(guided) if (tasks > 1)
+#pragma omp parallel for num_threads(threads) schedule(guided)
 #endif
   for (int64_t task = 0; task < tasks; ++task) body(task, this_thread());
 }

@@ -5,6 +5,7 @@
 
 #include "cpu/activation.h"
 #include "cpu/multiply.h"
+#include "cpu/norm.h"
 #include "cpu/quantize.h"
 
 namespace maskscore::cpu::MASKSCORE_ISA {
@@ -43,67 +44,163 @@ void pack(const float* weight, float* packed, int outputs, int inputs, int threa
   });
 }
 
-// Rows at a time, so that their integers stay in L2 while the weights pass by.
-constexpr int kChunkBytes = 384 << 10;
+// Some rows of a batch, each with its base row.
+struct Selection {
+  const int32_t* rows;       // null for the range from `first` on
+  const int32_t* base_rows;  // for every row of the batch; null without a base
+  int64_t first, count;
 
-// `rows` lists the rows to compute, or is null for the first `count`.
+  int64_t row(int64_t i) const { return rows ? rows[first + i] : first + i; }
+  int64_t base_row(int64_t i) const { return base_rows[row(i)]; }
+};
+
+// Room for `rows` rows of integers, for each of `teams` groups of threads.
 template <class Format>
-void project(const float* x, const float* packed, const float* bias, const float* base_x,
-             const float* base_out, const int32_t* base_rows, const int32_t* rows, float* out,
-             int64_t count, int outputs, int inputs, int activation, int threads) {
-  const int depth = words_for<Format>(inputs);
-  const Scratch<float> left(1, count * depth), row_scales(1, count);
-  const Scratch<float> work(threads, depth * Format::kPerWord);
-  const auto row_at = [=](int64_t i) { return rows ? rows[i] : i; };
+struct Operands {
+  Operands(int teams, int threads, int64_t rows, int inputs)
+      : words(teams, rows * words_for<Format>(inputs)),
+        scales(teams, rows),
+        work(threads, round_up(inputs, Format::kBlock)) {}
 
-  for_rows(count, threads, [&](int64_t i) {
-    const int64_t row = row_at(i);
-    const float* base = base_x ? base_x + int64_t{base_rows[row]} * inputs : nullptr;
-    row_scales[0][i] = Format::quantize(x + row * inputs, base, inputs, Format::kLeftOffset,
-                                        work[this_thread()], left[0] + i * depth);
+  Scratch<float> words, scales, work;
+};
+
+// Threads that work on one selection: all of them, or one alone.
+struct Team {
+  int index, threads;
+};
+
+// `in(i)` and `out(i)` give the address of the selection's i-th row.
+template <class Format, class In, class Out>
+void project_rows(const Product& product, int activation, Selection selection, In in, Out out,
+                  const Operands<Format>& operands, Team team) {
+  const int inputs = product.inputs, outputs = product.outputs, depth = words_for<Format>(inputs);
+  float *left = operands.words[team.index], *row_scales = operands.scales[team.index];
+  const auto base_in = [&](int64_t i) {
+    return product.base_x ? product.base_x + selection.base_row(i) * inputs : nullptr;
+  };
+  for_rows(selection.count, team.threads, [&](int64_t i) {
+    row_scales[i] = Format::quantize(in(i), base_in(i), inputs, Format::kLeftOffset,
+                                     operands.work[team.index + this_thread()], left + i * depth);
   });
 
   const int64_t panels = ceil_div(outputs, kPanel), panel_size = panel_words<Format>(inputs);
-  const int64_t chunks = ceil_div(count, max(192, kChunkBytes / (4 * depth)));
-  const int64_t chunk_rows = round_up(ceil_div(count, chunks), kTileRows);
-  for_tasks(chunks * panels, threads, [&](int64_t task, int) {
-    const int64_t first = task / panels * chunk_rows, stop = min(first + chunk_rows, count);
-    const int64_t column = task % panels * kPanel;
+  const int64_t step = min<int64_t>(64, ceil_div(4 * kPanel, ceil_div(selection.count, kTileRows)));
+  for_tasks(panels, team.threads, [&](int64_t index, int) {
+    const int64_t column = index * kPanel;
     const int columns = min<int64_t>(kPanel, outputs - column);
-    const float* panel = packed + task % panels * panel_size;
-    const float* scales = panel + depth * kPanel;
-    Ahead next_panel = {reinterpret_cast<const char*>(packed + (task + 1) % panels * panel_size),
-                        min<int64_t>(64, ceil_div(4 * kPanel * kTileRows, chunk_rows))};
-    const auto addend = [=](int64_t row) {
-      return (base_out ? base_out + int64_t{base_rows[row]} * outputs : bias) + column;
-    };
+    const float *panel = product.packed + index * panel_size, *scales = panel + depth * kPanel;
+    Ahead next_panel = {reinterpret_cast<const char*>(panel + panel_size), step};
 
-    for (int64_t tile = first; tile < stop; tile += kTileRows) {
-      const int tile_rows = min<int64_t>(kTileRows, stop - tile);
-      for (int r = 0; r < tile_rows; ++r) {
-        const int64_t row = row_at(tile + r);
-        for (int i = 0; i < kPanel; i += 16) {
-          __builtin_prefetch(addend(row) + i, 0, 2);
-          __builtin_prefetch(out + row * outputs + column + i, 0, 2);
+    for (int64_t tile = 0; tile < selection.count; tile += kTileRows) {
+      const int rows = min<int64_t>(kTileRows, selection.count - tile);
+      const float* addends[kTileRows];
+      float* results[kTileRows];
+      for (int r = 0; r < rows; ++r) {
+        addends[r] =
+            column + (product.base_out ? product.base_out + selection.base_row(tile + r) * outputs
+                                       : product.bias);
+        results[r] = column + out(tile + r);
+        for (int i = 0; i < kPanel; i += kFloatsPerLine) {
+          __builtin_prefetch(addends[r] + i, 0, 2);
+          __builtin_prefetch(results[r] + i, 0, 2);
         }
       }
       alignas(64) float sums[kTileRows * kPanel];
-      multiply_tile<Format>({left[0] + tile * depth, depth, 1}, panel, sums, tile_rows,
+      multiply_tile<Format>({left + tile * depth, depth, 1}, panel, sums, rows,
                             ceil_div(columns, kLanes), depth, next_panel);
-      next_panel.data += next_panel.step * depth;
+      next_panel.data += step * depth;
 
-      for (int r = 0; r < tile_rows; ++r) {
-        const int64_t row = row_at(tile + r);
-        const float *from = addend(row), row_scale = row_scales[0][tile + r];
-        float* to = out + row * outputs + column;
-        for_vectors(columns, [&](int i, int lanes) __attribute__((always_inline)) {
-          const Ints sum = Ints(load(sums + r * kPanel + i)) - Ints(load(scales + kPanel + i));
-          const Floats scale = load(scales + i) * row_scale;
-          const Floats y = __builtin_convertvector(sum, Floats) * scale + load(from + i, lanes);
-          store(to + i, activated(y, activation), lanes);
-        });
-      }
+      for_vectors(columns, [&](int i, int lanes) __attribute__((always_inline)) {
+        const Floats scale = load(scales + i);
+        const Ints offset = Ints(load(scales + kPanel + i));
+        for (int r = 0; r < rows; ++r) {
+          const Floats sum =
+              __builtin_convertvector(Ints(load(sums + r * kPanel + i)) - offset, Floats);
+          const Floats y = sum * (scale * row_scales[tile + r]) + load(addends[r] + i, lanes);
+          store(results[r] + i, activated(y, activation), lanes);
+        }
+      });
     }
+  });
+}
+
+// With enough rows, each thread takes blocks of its own, which stay in its cache while the weights
+// pass by. With few, reading the weights is the cost, so the threads share out those instead.
+class Blocks {
+ public:
+  Blocks(int64_t rows, int threads) : rows_(rows), threads_(threads) {
+    const int64_t count = round_up(ceil_div(rows, kMostRows), threads);
+    alone_ = rows >= kFewestRows * threads;
+    size = alone_ ? round_up(ceil_div(rows, count), kTileRows) : rows;
+    teams = alone_ ? threads : 1;
+  }
+
+  // Calls body(first, count, team).
+  template <class Body>
+  void run(Body body) const {
+    if (!alone_) return body(0, rows_, Team{0, threads_});
+    for_tasks(ceil_div(rows_, size), threads_, [&](int64_t block, int thread) {
+      body(block * size, min(size, rows_ - block * size), Team{thread, 1});
+    });
+  }
+
+  int64_t size;
+  int teams;
+
+ private:
+  static constexpr int kFewestRows = 48, kMostRows = 132;
+  int64_t rows_;
+  int threads_;
+  bool alone_;
+};
+
+template <class Format>
+void project(const float* x, const Product* product, int activation, const int32_t* rows,
+             const int32_t* base_rows, float* out, int64_t count, int threads) {
+  const Blocks blocks(count, threads);
+  const Operands<Format> operands(blocks.teams, threads, blocks.size, product->inputs);
+  blocks.run([&](int64_t first, int64_t size, Team team) {
+    const Selection part = {rows, base_rows, first, size};
+    project_rows<Format>(
+        *product, activation, part, [&](int64_t i) { return x + part.row(i) * product->inputs; },
+        [&](int64_t i) { return out + part.row(i) * product->outputs; }, operands, team);
+  });
+}
+
+// All of a layer that follows attention. The wide rows between `up` and `down` exist only for the
+// blocks in hand.
+template <class Format>
+void finish_layer(const float* context, const float* residual, const Product* output,
+                  const float* first_gain, const float* first_shift, float first_epsilon,
+                  const Product* up, int activation, const Product* down, const float* last_gain,
+                  const float* last_shift, float last_epsilon, const int32_t* rows,
+                  const int32_t* base_rows, float* out, int64_t count, int threads) {
+  const Blocks blocks(count, threads);
+  const int64_t width = output->outputs;
+  // A stride of a multiple of 4 KB would put a tile's rows in the same sets of the cache.
+  const int64_t inner_stride = up->outputs + kFloatsPerLine;
+  const Operands<Format> operands(blocks.teams, threads, blocks.size, max(width, up->outputs));
+  const Scratch<float> middles(blocks.teams, blocks.size * width),
+      inners(blocks.teams, blocks.size * inner_stride);
+
+  blocks.run([&](int64_t first, int64_t size, Team team) {
+    const Selection part = {rows, base_rows, first, size};
+    const auto in = [&](int64_t i) { return context + part.row(i) * width; };
+    const auto middle = [&](int64_t i) { return middles[team.index] + i * width; };
+    const auto inner = [&](int64_t i) { return inners[team.index] + i * inner_stride; };
+    const auto result = [&](int64_t i) { return out + part.row(i) * width; };
+
+    project_rows<Format>(*output, kNone, part, in, middle, operands, team);
+    for_rows(size, team.threads, [&](int64_t i) {
+      add_norm_row(middle(i), residual + part.row(i) * width, first_gain, first_shift,
+                   first_epsilon, middle(i), width);
+    });
+    project_rows<Format>(*up, activation, part, middle, inner, operands, team);
+    project_rows<Format>(*down, kNone, part, inner, result, operands, team);
+    for_rows(size, team.threads, [&](int64_t i) {
+      add_norm_row(result(i), middle(i), last_gain, last_shift, last_epsilon, result(i), width);
+    });
   });
 }
 

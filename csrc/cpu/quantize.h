@@ -17,14 +17,20 @@ constexpr bool kHasVnni = true;
 constexpr bool kHasVnni = false;
 #endif
 
-template <class Element>
-MASKSCORE_INLINE void store_rounded(const float* from, int count, float factor, int offset,
-                                    void* to) {
-  typedef Element Narrow __attribute__((vector_size(sizeof(Element) * kLanes)));
+// A word takes its 2 or 4 elements from as many vectors, lane by lane, which needs no shuffles.
+// That reorders the channels, but alike on both sides of a product.
+template <int PerWord>
+MASKSCORE_INLINE void store_rounded(const float* from, int count, float factor, int offset, float* to) {
+  constexpr int kBits = 32 / PerWord;
   const float rounder = 12582912.f + offset;  // leaves round(x) + offset in the low bits
-  for (int i = 0; i < count; i += kLanes) {
-    const Narrow narrow = __builtin_convertvector(Ints(load(from + i) * factor + rounder), Narrow);
-    std::memcpy(static_cast<Element*>(to) + i, &narrow, sizeof(narrow));
+  for (int i = 0; i < count; i += PerWord * kLanes) {
+    Bits word{};
+#pragma GCC unroll 4
+    for (int part = 0; part < PerWord; ++part) {
+      const Bits rounded = Bits(load(from + i + part * kLanes) * factor + rounder);
+      word |= (rounded & ((1u << kBits) - 1)) << part * kBits;
+    }
+    store(to + i / PerWord, Floats(word));
   }
 }
 
@@ -49,7 +55,8 @@ struct Int16 {
   // Without VNNI it takes two instructions, which AVX2 has a spare port for and AVX-512 has not.
   static constexpr bool kIsFast = kHasVnni || kLanes == 8;
 
-  static MASKSCORE_INLINE void add_product([[maybe_unused]] Floats& sum, [[maybe_unused]] Floats a, [[maybe_unused]] Floats b) {
+  static MASKSCORE_INLINE void add_product([[maybe_unused]] Floats& sum, [[maybe_unused]] Floats a,
+                                           [[maybe_unused]] Floats b) {
 #ifdef MASKSCORE_VNNI
     // As an intrinsic, gcc copies the sum between registers at every step.
     asm(MASKSCORE_VNNI "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -69,7 +76,7 @@ struct Int16 {
       peak = max(peak, abs(value));
     });
     const float scale = max(highest_lane(peak) / 32767, __builtin_sqrtf(sum(squares)) / 46000);
-    store_rounded<int16_t>(work, padded, scale > 1e-30f ? 1 / scale : 0, 0, to);
+    store_rounded<kPerWord>(work, padded, scale > 1e-30f ? 1 / scale : 0, 0, to);
     return scale;
   }
 };
@@ -80,7 +87,8 @@ struct Int8 {
   static constexpr int kPerWord = 4, kBlock = 128, kLeftOffset = 128;
   static constexpr bool kIsFast = kHasVnni;
 
-  static MASKSCORE_INLINE void add_product([[maybe_unused]] Floats& sum, [[maybe_unused]] Floats a, [[maybe_unused]] Floats b) {
+  static MASKSCORE_INLINE void add_product([[maybe_unused]] Floats& sum, [[maybe_unused]] Floats a,
+                                           [[maybe_unused]] Floats b) {
 #ifdef MASKSCORE_VNNI
     asm(MASKSCORE_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
@@ -111,11 +119,14 @@ struct Int8 {
   static float quantize(const float* x, const float* base, int width, int offset, float* work,
                         float* to) {
     const int padded = round_up(width, kBlock);
-    for_differences(x, base, width, padded, [&](int i, Floats value) { store(work + i, value); });
     Floats peak{}, poison{};
     for (int block = 0; block < padded; block += kBlock) {
       Floats v[kBlock / kLanes], block_peak{};
-      std::memcpy(v, work + block, sizeof(v));
+      const auto read = [&](int count) __attribute__((always_inline)) {
+        for_differences(x + block, base ? base + block : nullptr, count, kBlock,
+                        [&](int i, Floats value) { v[i / kLanes] = value; });
+      };
+      block + kBlock <= width ? read(kBlock) : read(width - block);
       rotate(v);
 #pragma GCC unroll 16
       for (int i = 0; i < kBlock / kLanes; ++i) {
@@ -126,7 +137,7 @@ struct Int8 {
       poison += v[0] * 0.f;  // a NaN reaches every output of its block
     }
     const float step = highest_lane(peak) / 127 + sum(poison);
-    store_rounded<int8_t>(work, padded, step > 1e-30f ? 1 / step : 0, offset, to);
+    store_rounded<kPerWord>(work, padded, step > 1e-30f ? 1 / step : 0, offset, to);
     return step * 0.08838834764831845f;
   }
 };
@@ -137,11 +148,13 @@ constexpr int words_for(int width) {
 }
 
 template <class Format>
-void quantize_rows(const float* x, float* words, float* scales, int64_t rows, int width, int threads) {
+void quantize_rows(const float* x, float* words, float* scales, int64_t rows, int width,
+                   int threads) {
   const int depth = words_for<Format>(width);
   const Scratch<float> work(threads, depth * Format::kPerWord);
   for_rows(rows, threads, [&](int64_t row) {
-    scales[row] = Format::quantize(x + row * width, nullptr, width, 0, work[this_thread()], words + row * depth);
+    scales[row] = Format::quantize(x + row * width, nullptr, width, 0, work[this_thread()],
+                                   words + row * depth);
   });
 }
 

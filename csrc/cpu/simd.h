@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "common/batch.h"
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
@@ -23,6 +26,7 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 
+constexpr int kFloatsPerLine = 16;
 constexpr float kLog2E = 1.4426950408889634f;
 constexpr float kInfinity = __builtin_inff();
 
@@ -36,6 +40,13 @@ template <class T>
 MASKSCORE_INLINE T max(T a, T b) {
   return a > b ? a : b;
 }
+
+// Next to a constant or an absolute value, gcc makes a comparison and a blend of the above.
+#if defined(__AVX512F__)
+MASKSCORE_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+MASKSCORE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+#endif
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

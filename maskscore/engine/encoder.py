@@ -8,17 +8,13 @@ from torch import Tensor
 from maskscore.checkpoint.weights import Layer, Weights
 from maskscore.ops.batch import Batch
 from maskscore.ops.reference import HeadResult, ReferenceOps
-from maskscore.ops.weights import Embeddings, Linear, Norm
+from maskscore.ops.weights import Embeddings, LayerTail, Linear
 
 
 @dataclass(frozen=True)
 class _PackedLayer:
     project: Linear  # to queries, keys and values; in the last layer, to queries alone
-    output: Linear
-    attention_norm: Norm
-    up: Linear
-    down: Linear
-    final_norm: Norm
+    tail: LayerTail
 
 
 class Encoder:
@@ -63,10 +59,11 @@ class Encoder:
 
     def _pack(self, layer: Layer, project: Linear, output: Linear) -> _PackedLayer:
         pack, place_norm = self.ops.pack, self.ops.place_norm
-        return _PackedLayer(
-            *(pack(project), pack(output), place_norm(layer.attention_norm)),
-            *(pack(layer.up), pack(layer.down), place_norm(layer.final_norm)),
+        tail = LayerTail(
+            *(pack(output), place_norm(layer.attention_norm), pack(layer.up), self.activation),
+            *(pack(layer.down), place_norm(layer.final_norm)),
         )
+        return _PackedLayer(pack(project), tail)
 
     def encode_rows(self, batch: Batch) -> Tensor:
         """The last layer's input, for every row."""
@@ -79,28 +76,23 @@ class Encoder:
                 qkv = ops.expand(batch, ops.project(None, sources, layer.project))
             else:
                 qkv = ops.project(batch, x, layer.project)
-            x = self._finish(batch, layer, ops.attend(batch, qkv, self.heads), x)
+            context = ops.attend(batch, qkv, self.heads)
+            del qkv
+            x = ops.finish_layer(batch, context, x, layer.tail)
         return x
 
     def encode(self, batch: Batch) -> Tensor:
         """The head's input, for each read."""
         ops, x = self.ops, self.encode_rows(batch)
-        # Only the reads matter now. q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so the
-        # other rows need no keys or values.
+        # q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so the last layer needs no keys or values.
         reads = ops.take(batch, x)
         probes = ops.project_heads(ops.project(None, reads, self.last.project), self.last_keys)
         mixed = ops.attend_reads(batch, probes, x, self.heads)
-        reads = self._finish(None, self.last, ops.project_heads(mixed, self.last_values), reads)
+        context = ops.project_heads(mixed, self.last_values)
+        reads = ops.finish_layer(None, context, reads, self.last.tail)
 
         reads = ops.project_activate(None, reads, self.transform, self.head_activation)
         return ops.add_norm(reads, None, self.transform_norm)
-
-    def _finish(
-        self, batch: Batch | None, layer: _PackedLayer, context: Tensor, x: Tensor
-    ) -> Tensor:
-        x = self.ops.project_add_norm(batch, context, layer.output, x, layer.attention_norm)
-        inner = self.ops.project_activate(batch, x, layer.up, self.activation)
-        return self.ops.project_add_norm(batch, inner, layer.down, x, layer.final_norm)
 
     def predict(self, reads: Tensor, targets: Tensor, keep_logits: bool) -> HeadResult:
         return self.ops.head(reads, self.decoder, targets, keep_logits)

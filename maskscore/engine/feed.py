@@ -63,7 +63,8 @@ class DeltaFeed(Feed):
         base_rows = ranges(plan.window_starts[windows] - plan.window_starts[group.start], lengths)
         far = self._has_few_copies[windows].repeat(lengths)
         far[ranges(starts[:-1] + hide_starts, plan.hide_stops[copies] - hide_starts)] = True
-        rows = (base_rows, np.flatnonzero(~far), np.flatnonzero(far))
+        order = base_rows.argsort(kind="stable")  # neighbours then share a base row in the cache
+        rows = (base_rows, order[~far[order]], order[far[order]])
         uploaded = (self._runner.upload(part.astype(np.int32)) for part in rows)
         return replace(batch, deltas=Deltas(self._tape, *uploaded))
 

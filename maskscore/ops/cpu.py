@@ -28,6 +28,10 @@ def _has_onednn() -> bool:
         return False
 
 
+def activation_code(activation: str | None) -> int:
+    return -1 if activation is None else ACTIVATIONS.index(activation)
+
+
 def instruction_set() -> tuple[str, ModuleType]:
     available = extension().instruction_sets
     name = os.environ.get("MASKSCORE_ISA") or next(iter(available))
@@ -45,6 +49,9 @@ class CpuOps(NativeOps):
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
         self._instruction_set, self._native = instruction_set()
+        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it
+        # hands each layer's activations back to the kernel, and faults them in again.
+        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
         self._onednn = _has_onednn()
         self.kernels = f"C++ {self._instruction_set} and {'oneDNN' if self._onednn else 'BLAS'}"
 
@@ -80,7 +87,7 @@ class CpuOps(NativeOps):
         self._native.activate(
             self._values(out, *out.shape),
             *out.shape,
-            ACTIVATIONS.index(activation),
+            activation_code(activation),
             torch.get_num_threads(),
         )
         return out

@@ -1,5 +1,7 @@
 """Products in int16 and int8 on the CPU, plain or as differences from a recorded base."""
 
+from collections.abc import Iterator
+from ctypes import Structure, addressof, c_int64, c_void_p
 from dataclasses import dataclass
 
 import torch
@@ -7,8 +9,8 @@ from torch import Tensor
 
 from maskscore.ops.arithmetic import Arithmetic
 from maskscore.ops.batch import Batch, Deltas
-from maskscore.ops.cpu import CpuOps, QuantizedDecoder
-from maskscore.ops.weights import ACTIVATIONS, Linear
+from maskscore.ops.cpu import CpuOps, QuantizedDecoder, activation_code
+from maskscore.ops.weights import LayerTail, Linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,15 @@ class _Packed(Linear):
 
     inputs: int
     panels: dict[str, Tensor]  # by format
+
+
+class _Product(Structure):
+    """As Product in csrc/cpu/kernels.h."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in ("packed", "bias", "base_x", "base_out")),
+        *((name, c_int64) for name in ("outputs", "inputs")),
+    )
 
 
 class IntegerOps(CpuOps):
@@ -58,54 +69,60 @@ class IntegerOps(CpuOps):
     ) -> Tensor:
         return self._project(batch, x, linear, activation)
 
-    def _project(
-        self, batch: Batch | None, x: Tensor, linear: Linear, activation: str | None
-    ) -> Tensor:
-        assert isinstance(linear, _Packed)
-        direct, narrow = self._arithmetic
-        if batch is not None and batch.recording is not None:
+    def _project(self, batch: Batch | None, x: Tensor, linear: Linear, activation: str | None) -> Tensor:
+        if batch and batch.recording is not None:
             out = self._project(None, x, linear, None)
             batch.recording[linear] = x, out.clone()
             return self._activate(out, activation)
-        deltas = None if batch is None else batch.deltas
-        if deltas is None and direct == "fp32":
+        deltas = batch.deltas if batch else None
+        if deltas is None and self._arithmetic.direct == "fp32":
             return self._activate(super().project(None, x, linear), activation)
 
         out = x.new_empty((len(x), len(linear.bias)))
-        if deltas is None or narrow is None:
-            self._multiply(direct, x, linear, activation, out, None, None)
-        elif direct == "fp32":
-            self._multiply(narrow, x, linear, activation, out, deltas, None)
-        else:
-            self._multiply(narrow, x, linear, activation, out, deltas, deltas.near_rows)
-            self._multiply(direct, x, linear, activation, out, deltas, deltas.far_rows)
+        for name, selection in self._selections(deltas, out):
+            product = self._product(name, linear, deltas)
+            self._formats[name].project(
+                self._values(x, len(x), product.inputs),
+                addressof(product),
+                activation_code(activation),
+                *selection,
+            )
         return out
 
-    def _multiply(
-        self,
-        name: str,
-        x: Tensor,
-        linear: _Packed,
-        activation: str | None,
-        out: Tensor,
-        deltas: Deltas | None,
-        rows: Tensor | None,
-    ) -> None:
-        count, outputs, base = len(x if rows is None else rows), out.shape[1], (0, 0, 0)
-        if not count:
-            return
-        if deltas is not None:
-            base_x, base_out = deltas.tape[linear]
-            base = (
-                self._values(base_x, len(base_x), linear.inputs),
-                self._values(base_out, len(base_x), outputs),
-                self._indices(deltas.base_rows, len(x)),
+    def finish_layer(self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail) -> Tensor:
+        deltas = batch.deltas if batch else None
+        if (batch and batch.recording is not None) or (not deltas and self._arithmetic.direct == "fp32"):
+            return super().finish_layer(batch, context, x, tail)
+
+        rows, width, out = len(x), len(tail.output.bias), torch.empty_like(x)
+        for name, selection in self._selections(deltas, out):
+            output, up, down = (self._product(name, p, deltas) for p in (tail.output, tail.up, tail.down))
+            self._formats[name].finish_layer(
+                *(self._values(context, rows, width), self._values(x, rows, width)),
+                *(addressof(output), *self._norm_arguments(tail.attention_norm, width)),
+                *(addressof(up), activation_code(tail.activation)),
+                *(addressof(down), *self._norm_arguments(tail.final_norm, width)),
+                *selection,
             )
-        self._formats[name].project(
-            self._values(x, len(x), linear.inputs),
-            linear.panels[name].data_ptr(),
-            self._values(linear.bias, outputs),
-            *(*base, self._indices(rows, count), out.data_ptr(), count, outputs, linear.inputs),
-            -1 if activation is None else ACTIVATIONS.index(activation),
-            torch.get_num_threads(),
-        )
+        return out
+
+    def _selections(self, deltas: Deltas | None, out: Tensor) -> Iterator[tuple[str, tuple]]:
+        """Each format in use, with the arguments that name its rows."""
+        direct, narrow = self._arithmetic
+        threads = torch.get_num_threads()
+        if deltas is None or narrow is None:
+            yield direct, (0, 0, out.data_ptr(), len(out), threads)
+            return
+        base_rows = self._indices(deltas.base_rows, len(out))
+        for name, rows in ((narrow, deltas.near_rows), ("int16", deltas.far_rows)):
+            if count := len(rows):
+                yield name, (self._indices(rows, count), base_rows, out.data_ptr(), count, threads)
+
+    def _product(self, name: str, linear: Linear, deltas: Deltas | None) -> _Product:
+        assert isinstance(linear, _Packed)
+        outputs, base = len(linear.bias), (0, 0)
+        if deltas is not None:
+            x, out = deltas.tape[linear]
+            base = self._values(x, len(x), linear.inputs), self._values(out, len(x), outputs)
+        bias = self._values(linear.bias, outputs)
+        return _Product(linear.panels[name].data_ptr(), bias, *base, outputs, linear.inputs)

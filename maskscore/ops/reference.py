@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskscore.ops.batch import Batch
-from maskscore.ops.weights import Embeddings, Linear, Norm
+from maskscore.ops.weights import Embeddings, LayerTail, Linear, Norm
 
 _ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -95,10 +95,10 @@ class ReferenceOps:
     ) -> Tensor:
         return _ACTIVATE[activation](self.project(batch, x, linear))
 
-    def project_add_norm(
-        self, batch: Batch | None, x: Tensor, linear: Linear, residual: Tensor, norm: Norm
-    ) -> Tensor:
-        return self.add_norm(self.project(batch, x, linear), residual, norm)
+    def finish_layer(self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail) -> Tensor:
+        x = self.add_norm(self.project(batch, context, tail.output), x, tail.attention_norm)
+        inner = self.project_activate(batch, x, tail.up, tail.activation)
+        return self.add_norm(self.project(batch, inner, tail.down), x, tail.final_norm)
 
     def project_heads(self, x: Tensor, weight: Tensor) -> Tensor:
         """x[reads, heads * inputs] through one weight[inputs, outputs] per head."""

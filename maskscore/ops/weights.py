@@ -26,3 +26,15 @@ class Embeddings:
     words: Tensor  # [vocabulary, width]
     positions: Tensor  # [longest window, width]
     norm: Norm
+
+
+@dataclass(frozen=True, eq=False)
+class LayerTail:
+    """What follows attention in a layer."""
+
+    output: Linear
+    attention_norm: Norm
+    up: Linear
+    activation: str
+    down: Linear
+    final_norm: Norm
