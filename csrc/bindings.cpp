@@ -19,13 +19,11 @@ void bind(py::module_& module, const char* name, Result (*kernel)(Parameters...)
       py::call_guard<py::gil_scoped_release>());
 }
 
-py::dict bind_integer_formats(py::module_& parent, const cpu::Kernels& kernels) {
+py::dict bind_formats(py::module_& parent, const cpu::Kernels& kernels) {
   py::dict formats;
-  for (const auto& [name, format] : {std::pair{"int16", kernels.int16}, {"int8", kernels.int8}}) {
+  for (const auto& [name, format] : {std::pair{"fp32", kernels.fp32}, {"int16", kernels.int16}, {"int8", kernels.int8}, {"int7", kernels.int7}}) {
     if (!format.project) continue;
     py::module_ module = parent.def_submodule(name);
-    bind(module, "row_words", format.row_words);
-    bind(module, "quantize_rows", format.quantize_rows);
     bind(module, "packed_words", format.packed_words);
     bind(module, "pack", format.pack);
     bind(module, "project", format.project);
@@ -46,7 +44,9 @@ PYBIND11_MODULE(_native, native) {
     bind(module, "add_norm", kernels.add_norm);
     bind(module, "attend", kernels.attend);
     bind(module, "head", kernels.head);
-    module.attr("integer_formats") = bind_integer_formats(module, kernels);
+    bind(module, "head_words", kernels.head_words);
+    bind(module, "quantize_for_head", kernels.quantize_for_head);
+    module.attr("formats") = bind_formats(module, kernels);
     instruction_sets[kernels.name] = module;
   }
   native.attr("instruction_sets") = instruction_sets;

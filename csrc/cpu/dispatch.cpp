@@ -11,15 +11,20 @@ namespace avx2 { extern const Kernels kernels; }
 namespace avx2_vnni { extern const Kernels kernels; }
 namespace avx512 { extern const Kernels kernels; }
 namespace avx512_vnni { extern const Kernels kernels; }
+namespace avx512_zen { extern const Kernels kernels; }
 // clang-format on
 
 const Kernels* const* supported() {
-  static const Kernels* found[6];
+  static const Kernels* found[7];
   int count = 0;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    if (__builtin_cpu_supports("avx512vnni")) found[count++] = &avx512_vnni::kernels;
+    if (__builtin_cpu_supports("avx512vnni")) {
+      const bool zen = __builtin_cpu_is("amd");
+      found[count++] = zen ? &avx512_zen::kernels : &avx512_vnni::kernels;
+      found[count++] = zen ? &avx512_vnni::kernels : &avx512_zen::kernels;
+    }
     found[count++] = &avx512::kernels;
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

@@ -5,11 +5,21 @@
 #pragma once
 
 #include "cpu/multiply.h"
-#include "cpu/quantize.h"
+#include "cpu/parallel.h"
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-constexpr int kSlice = 128 * kTileRows;
+using HeadFormat = Int16<false>;
+constexpr int kSlice = 128 * kTileRows<HeadFormat>;
+
+inline int head_words(int width) { return words_for<HeadFormat>(width); }
+
+inline void quantize_for_head(const float* x, float* words, float* scales, int64_t rows, int width, int threads) {
+  const Scratch<float> work(threads, round_up(width, kBlock));
+  for_rows(rows, threads, [&](int64_t row) {
+    scales[row] = quantize<HeadFormat>(x + row * width, nullptr, width, 0, work[this_thread()], words + row * head_words(width));
+  });
+}
 
 // One slice of the vocabulary, for a vector of reads. Sums are of exp(logit - highest).
 struct SliceSummary {
@@ -64,10 +74,10 @@ inline void head(const float* x, const float* weight, const float* words, const 
                  float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
                  int vocabulary, int width, int threads) {
   const int64_t panels = ceil_div(reads, kPanel), slices = ceil_div(vocabulary, kSlice);
-  const int depth = words ? words_for<Int16>(width) : width;
+  const int depth = words ? head_words(width) : width;
   const Scratch<float> read_panels(panels, depth * kPanel), tiles(threads, kSlice * kPanel);
   const Scratch<float> read_words(1, reads * depth), read_scales(1, reads);
-  if (words) quantize_rows<Int16>(x, read_words[0], read_scales[0], reads, width, threads);
+  if (words) quantize_for_head(x, read_words[0], read_scales[0], reads, width, threads);
   const Scratch<SliceSummary> summaries(ceil_div(reads, kLanes), slices);
 
   // Ranks need the targets' logits first. They wait in `logprobs`.
@@ -86,7 +96,7 @@ inline void head(const float* x, const float* weight, const float* words, const 
     const int64_t first_id = slice * kSlice, ids = min<int64_t>(kSlice, vocabulary - first_id);
     const int64_t first = panel * kPanel, count = min<int64_t>(kPanel, reads - first);
     const Strided rows = {(words ? words : weight) + first_id * depth, depth, 1};
-    (words ? multiply<Int16> : multiply<Fp32>)(rows, read_panels[panel], tiles[thread], ids, count,
+    (words ? multiply<HeadFormat> : multiply<>)(rows, read_panels[panel], tiles[thread], ids, count,
                                                depth);
 
     for_vectors(count, [&](int offset, int lanes) {
@@ -96,7 +106,7 @@ inline void head(const float* x, const float* weight, const float* words, const 
       for (int i = 0; i < ids; ++i) {
         Floats sum = load(tile + i * kPanel);
         if (words)
-          sum = __builtin_convertvector(Ints(sum), Floats) * read_scale * scales[first_id + i];
+          sum = HeadFormat::value(sum) * read_scale * scales[first_id + i];
         store(tile + i * kPanel, sum + bias[first_id + i]);
       }
       Ints wanted{};

@@ -15,22 +15,13 @@
 namespace maskscore::cpu::MASKSCORE_ISA {
 
 template <class Format>
-constexpr IntegerKernels integer_kernels() {
+constexpr ProductKernels products() {
   if constexpr (Format::kIsFast) {
-    return {words_for<Format>, quantize_rows<Format>, packed_words<Format>, pack<Format>,
-            project<Format>, finish_layer<Format>};
+    return {packed_words<Format>, pack<Format>, project<Format>, finish_layer<Format>};
   }
   return {};
 }
 
-extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA),
-                                embed,
-                                expand,
-                                activate,
-                                add_norm,
-                                attend,
-                                head,
-                                integer_kernels<Int16>(),
-                                integer_kernels<Int8>()};
+extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend, head, head_words, quantize_for_head, products<Float32<true>>(), products<Int16<kHasSpareAdders>>(), products<Int8<false>>(), products<Int8<true>>()};
 
 }  // namespace maskscore::cpu::MASKSCORE_ISA

@@ -10,17 +10,14 @@ namespace maskscore::cpu {
 // The order of ACTIVATIONS in ops/weights.py.
 enum Activation : int { kNone = -1, kGelu, kGeluTanh, kRelu };
 
-// As _Product in ops/integer.py. The base is null for a plain product.
+// As _Product in ops/formats.py. The base is null for a plain product.
 struct Product {
   const float *packed, *bias, *base_x, *base_out;
   int64_t outputs, inputs;
 };
 
-// All null where a format would be no faster than fp32.
-struct IntegerKernels {
-  int (*row_words)(int width);
-  void (*quantize_rows)(const float* x, float* words, float* scales, int64_t rows, int width,
-                        int threads);
+// All null where a format would be no faster than oneDNN in fp32.
+struct ProductKernels {
   int64_t (*packed_words)(int outputs, int inputs);
   void (*pack)(const float* weight, float* packed, int outputs, int inputs, int threads);
   void (*project)(const float* x, const Product* product, int activation, const int32_t* rows,
@@ -57,7 +54,10 @@ struct Kernels {
                float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
                int vocabulary, int width, int threads);
 
-  IntegerKernels int16, int8;
+  int (*head_words)(int width);
+  void (*quantize_for_head)(const float* x, float* words, float* scales, int64_t rows, int width, int threads);
+
+  ProductKernels fp32, int16, int8, int7;
 };
 
 // The kernel sets that this processor can run, fastest first, then a null pointer.

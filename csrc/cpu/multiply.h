@@ -1,18 +1,19 @@
-// The inner loop of every product. Operands are rows of 32-bit words, each of which holds one
-// float, two int16 or four int8. The left operand is read where it lies.
+// The inner loop of every product. The left operand is read where it lies.
+//
+// A paired format takes its words in threes. The first two use Winograd's identity,
+//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1,
+// whose last terms belong to one row or one column alone, and are left to the caller. Three
+// products then cost two multiplications and two additions, which run side by side.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/formats.h"
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-// A tile of sums fills three quarters of the registers.
-constexpr int kTileRows = 6, kTileVectors = kRegisters / 8;
-constexpr int kPanel = kTileVectors * kLanes;
-
-struct Fp32 {
-  static MASKSCORE_INLINE void add_product(Floats& sum, Floats a, Floats b) { sum += a * b; }
-};
+// A tile of sums fills three quarters of the registers, or less where pairs need their own.
+template <class Format>
+constexpr int kTileRows = Format::kPaired ? 5 : 6;
+constexpr int kTileVectors = kRegisters / 8, kPanel = kTileVectors * kLanes;
 
 struct Strided {
   const float* data;
@@ -25,7 +26,7 @@ struct Ahead {
   int64_t step = 0;
 };
 
-template <class Format, int Rows = kTileRows, int Vectors = kTileVectors>
+template <class Format, int Rows = kTileRows<Format>, int Vectors = kTileVectors>
 void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, int depth,
                    Ahead ahead) {
   if constexpr (Rows > 1) {
@@ -39,18 +40,33 @@ void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, i
     }
   }
   Floats sums[Rows][Vectors] = {};
-  for (int64_t k = 0; k < depth; ++k) {
-    Floats right[Vectors];
+  const auto step = [&](int64_t k, auto pair) __attribute__((always_inline)) {
+    Floats b0[Vectors], b1[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) right[v] = load(b + k * kPanel + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) {
+      b0[v] = load(b + k * kPanel + v * kLanes);
+      if constexpr (pair) b1[v] = load(b + (k + 1) * kPanel + v * kLanes);
+    }
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
-      const Floats left = splat_word(a.data + r * a.row_stride + k * a.depth_stride);
+      const float* word = a.data + r * a.row_stride + k * a.depth_stride;
+      const Floats a0 = splat_word(word), a1 = pair ? splat_word(word + a.depth_stride) : a0;
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) Format::add_product(sums[r][v], left, right[v]);
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (pair) {
+          Format::add_product(sums[r][v], Format::add_elements(a0, b1[v]), Format::add_elements(a1, b0[v]));
+        } else {
+          Format::add_product(sums[r][v], a0, b0[v]);
+        }
+      }
     }
     __builtin_prefetch(ahead.data + k * ahead.step, 0, 2);
+  };
+  int64_t k = 0;
+  if constexpr (Format::kPaired) {
+    for (; k + 3 <= depth; k += 3) step(k, std::true_type{}), step(k + 2, std::false_type{});
   }
+  for (; k < depth; ++k) step(k, std::false_type{});
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
@@ -60,15 +76,39 @@ void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, i
 
 // c[rows, columns] = a[rows, depth] b[depth, columns]. b and c are panels: their rows are kPanel
 // words apart, and are read and written in whole vectors.
-template <class Format = Fp32>
+template <class Format = Float32<false>>
 void multiply(Strided a, const float* b, float* c, int rows, int columns, int depth) {
-  for (int row = 0; row < rows; row += kTileRows) {
+  for (int row = 0; row < rows; row += kTileRows<Format>) {
     const float* tile = a.data + row * a.row_stride;
-    const Ahead next_tile = {reinterpret_cast<const char*>(tile + kTileRows * a.row_stride),
-                             a.row_stride == depth ? 4 * kTileRows : 0};
+    const Ahead next_tile = {reinterpret_cast<const char*>(tile + kTileRows<Format> * a.row_stride),
+                             a.row_stride == depth ? 4 * kTileRows<Format> : 0};
     multiply_tile<Format>({tile, a.row_stride, a.depth_stride}, b, c + row * kPanel, rows - row,
                           ceil_div(columns, kLanes), depth, next_tile);
   }
+}
+
+// Readies a left row for `multiply_tile`, and returns minus what it alone adds to each of its sums.
+// `words` is followed by at least one more word.
+template <class Format>
+Floats prepare_left(float* words, int depth) {
+  Floats total{};
+  if constexpr (Format::kPaired) {
+    constexpr uint32_t kOffsets = Format::kLeftOffset * 0x01010101u;
+    Ints lanes, place;  // in its group of three
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane, place[lane] = lane % 3;
+    for (int i = 0; i < depth; i += kLanes) {
+      const Floats here = load(words + i);
+      const Ints paired = lanes + i < depth / 3 * 3, first = paired & (place == 0);
+      const Floats after = Floats((Bits(load(words + i + 1)) ^ kOffsets) & Bits(first));
+      Format::add_product(total, Floats(Ints(here) & first), after);
+      // A pair's second word goes to the signed side of the instruction.
+      if (kOffsets) store(words + i, Floats(Bits(here) ^ (Bits(paired & (place == 1)) & kOffsets)));
+      place += kLanes % 3;
+      place = place > 2 ? place - 3 : place;
+    }
+    total = reduce(total, [](Floats a, Floats b) { return Format::add_sums(a, b); });
+  }
+  return Format::negate(total);
 }
 
 // panel[depth, rows] = transpose(from[rows, depth]), zero up to a whole vector of rows.

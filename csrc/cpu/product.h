@@ -1,4 +1,4 @@
-// out[rows, outputs] = activation(x[rows, inputs] weight' + bias) in integers, summed exactly.
+// out[rows, outputs] = activation(x[rows, inputs] weight' + bias) in one of the formats.
 // With a base: activation(base_out + (x - base_x) weight'), each row against its own base row.
 // Rescaling and the activation follow each tile, while it is still in L1.
 #pragma once
@@ -6,11 +6,10 @@
 #include "cpu/activation.h"
 #include "cpu/multiply.h"
 #include "cpu/norm.h"
-#include "cpu/quantize.h"
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-// A packed panel: its words, then a row of scales, then what the left offset adds to each sum.
+// A packed panel: its words, then a row of scales, then minus what each column alone adds to its sums.
 template <class Format>
 constexpr int64_t panel_words(int inputs) {
   return int64_t{words_for<Format>(inputs) + 2} * kPanel;
@@ -25,22 +24,24 @@ template <class Format>
 void pack(const float* weight, float* packed, int outputs, int inputs, int threads) {
   const int depth = words_for<Format>(inputs);
   const Scratch<float> work(threads, depth * Format::kPerWord), rows(threads, kPanel * depth);
+  const Scratch<float> zero_row(1, depth + 1);
+  for (int k = 0; k <= depth; ++k) {
+    const uint32_t offsets = Format::kLeftOffset * 0x01010101u;
+    std::memcpy(zero_row[0] + k, &offsets, sizeof(offsets));
+  }
+  prepare_left<Format>(zero_row[0], depth);
+
   for_tasks(ceil_div(outputs, kPanel), threads, [&](int64_t index, int thread) {
     float* panel = packed + index * panel_words<Format>(inputs);
     float* scales = panel + depth * kPanel;
     for (int i = 0; i < kPanel; ++i) {
       const float* row = weight + min<int64_t>(index * kPanel + i, outputs - 1) * inputs;
-      scales[i] = Format::quantize(row, nullptr, inputs, 0, work[thread], rows[thread] + i * depth);
+      scales[i] = quantize<Format>(row, nullptr, inputs, 0, work[thread], rows[thread] + i * depth);
     }
     pack_transposed(rows[thread], depth, kPanel, depth, panel);
-    const Floats offsets = Floats(Bits{} + Format::kLeftOffset * 0x01010101u);
-    for (int column = 0; column < kPanel; column += kLanes) {
-      Floats added{};
-      for (int k = 0; k < depth; ++k) {
-        Format::add_product(added, offsets, load(panel + k * kPanel + column));
-      }
-      store(scales + kPanel + column, added);
-    }
+    float* own_terms = scales + kPanel;
+    multiply<Format>({zero_row[0], 0, 1}, panel, own_terms, 1, kPanel, depth);
+    for (int i = 0; i < kPanel; i += kLanes) store(own_terms + i, Format::negate(load(own_terms + i)));
   });
 }
 
@@ -54,16 +55,20 @@ struct Selection {
   int64_t base_row(int64_t i) const { return base_rows[row(i)]; }
 };
 
-// Room for `rows` rows of integers, for each of `teams` groups of threads.
+// Room for `rows` left rows, for each of `teams` groups of threads. A row's words are followed by
+// its scale and its own term, on a line that also keeps rows out of each other's cache sets.
 template <class Format>
 struct Operands {
   Operands(int teams, int threads, int64_t rows, int inputs)
-      : words(teams, rows * words_for<Format>(inputs)),
-        scales(teams, rows),
-        work(threads, round_up(inputs, Format::kBlock)) {}
+      : words(teams, rows * stride(inputs)), work(threads, round_up(inputs, kBlock)) {}
 
-  Scratch<float> words, scales, work;
+  static int64_t stride(int inputs) { return words_for<Format>(inputs) + kFloatsPerLine; }
+
+  Scratch<float> words, work;
 };
+
+constexpr int kMostRows = 120;    // of a block
+constexpr int kSliceWords = 384;  // of depth at once, so that a panel's part stays in L2
 
 // Threads that work on one selection: all of them, or one alone.
 struct Team {
@@ -75,52 +80,67 @@ template <class Format, class In, class Out>
 void project_rows(const Product& product, int activation, Selection selection, In in, Out out,
                   const Operands<Format>& operands, Team team) {
   const int inputs = product.inputs, outputs = product.outputs, depth = words_for<Format>(inputs);
-  float *left = operands.words[team.index], *row_scales = operands.scales[team.index];
-  const auto base_in = [&](int64_t i) {
-    return product.base_x ? product.base_x + selection.base_row(i) * inputs : nullptr;
-  };
+  float* const left = operands.words[team.index];
+  const int64_t stride = operands.stride(inputs);
   for_rows(selection.count, team.threads, [&](int64_t i) {
-    row_scales[i] = Format::quantize(in(i), base_in(i), inputs, Format::kLeftOffset,
-                                     operands.work[team.index + this_thread()], left + i * depth);
+    const float* base = product.base_x ? product.base_x + selection.base_row(i) * inputs : nullptr;
+    float *words = left + i * stride, *work = operands.work[team.index + this_thread()];
+    words[depth] = quantize<Format>(in(i), base, inputs, Format::kLeftOffset, work, words);
+    store(words + depth + 1, prepare_left<Format>(words, depth), 1);
   });
 
+  constexpr int kRows = kTileRows<Format>;
   const int64_t panels = ceil_div(outputs, kPanel), panel_size = panel_words<Format>(inputs);
-  const int64_t step = min<int64_t>(64, ceil_div(4 * kPanel, ceil_div(selection.count, kTileRows)));
-  for_tasks(panels, team.threads, [&](int64_t index, int) {
-    const int64_t column = index * kPanel;
+  const int64_t parts = ceil_div(selection.count, kMostRows);
+  for_tasks(panels * parts, team.threads, [&](int64_t task, int) {
+    const int64_t first = task % parts * kMostRows, stop = min(first + kMostRows, selection.count);
+    const int64_t column = task / parts * kPanel;
     const int columns = min<int64_t>(kPanel, outputs - column);
-    const float *panel = product.packed + index * panel_size, *scales = panel + depth * kPanel;
-    Ahead next_panel = {reinterpret_cast<const char*>(panel + panel_size), step};
+    const float *panel = product.packed + task / parts * panel_size, *scales = panel + depth * kPanel;
+    const int64_t step = min<int64_t>(32, ceil_div(4 * kPanel, ceil_div(stop - first, kRows)));
+    alignas(64) float sums[kRows * kPanel], earlier[kMostRows * kPanel];
 
-    for (int64_t tile = 0; tile < selection.count; tile += kTileRows) {
-      const int rows = min<int64_t>(kTileRows, selection.count - tile);
-      const float* addends[kTileRows];
-      float* results[kTileRows];
-      for (int r = 0; r < rows; ++r) {
-        addends[r] =
-            column + (product.base_out ? product.base_out + selection.base_row(tile + r) * outputs
-                                       : product.bias);
-        results[r] = column + out(tile + r);
-        for (int i = 0; i < kPanel; i += kFloatsPerLine) {
-          __builtin_prefetch(addends[r] + i, 0, 2);
-          __builtin_prefetch(results[r] + i, 0, 2);
+    for (int k = 0; k < depth; k += kSliceWords) {
+      const int words = min(kSliceWords, depth - k);
+      const bool last = k + words == depth;
+      Ahead next_slice = {reinterpret_cast<const char*>(panel + (k + words) * kPanel), step};
+      for (int64_t tile = first; tile < stop; tile += kRows) {
+        const int rows = min<int64_t>(kRows, stop - tile);
+        const float* addends[kRows] = {};
+        float* results[kRows] = {};
+        for (int r = 0; last && r < rows; ++r) {
+          addends[r] = column + (product.base_out ? product.base_out + selection.base_row(tile + r) * outputs : product.bias);
+          results[r] = column + out(tile + r);
+          for (int i = 0; i < kPanel; i += kFloatsPerLine) {
+            __builtin_prefetch(addends[r] + i, 0, 2);
+            __builtin_prefetch(results[r] + i, 0, 2);
+          }
+        }
+        multiply_tile<Format>({left + tile * stride + k, stride, 1}, panel + k * kPanel, sums, rows,
+                              ceil_div(columns, kLanes), words, next_slice);
+        next_slice.data += step * words;
+
+        for (int r = 0; r < rows; ++r) {
+          const float* row_end = left + (tile + r) * stride + depth;
+          float* kept = earlier + (tile + r - first) * kPanel;
+          const float *addend = addends[r], row_scale = *row_end;
+          float* result = results[r];
+          const Floats row_term = splat_word(row_end + 1);
+          const auto finish = [&](int i, int lanes, int how) __attribute__((always_inline)) {
+            const Floats before = k ? load(kept + i) : Format::add_sums(load(scales + kPanel + i), row_term);
+            const Floats sum = Format::add_sums(load(sums + r * kPanel + i), before);
+            if (!last) return store(kept + i, sum);
+            const Floats y = Format::value(sum) * (load(scales + i) * row_scale) + load(addend + i, lanes);
+            store(result + i, activated(y, how), lanes);
+          };
+          if (columns == kPanel && last && activation == kGelu) {
+#pragma GCC unroll 4
+            for (int i = 0; i < kPanel; i += kLanes) finish(i, kLanes, kGelu);
+          } else {
+            for_vectors(columns, [&](int i, int lanes) __attribute__((always_inline)) { finish(i, lanes, activation); });
+          }
         }
       }
-      alignas(64) float sums[kTileRows * kPanel];
-      multiply_tile<Format>({left + tile * depth, depth, 1}, panel, sums, rows,
-                            ceil_div(columns, kLanes), depth, next_panel);
-      next_panel.data += step * depth;
-
-      for_vectors(columns, [&](int i, int lanes) __attribute__((always_inline)) {
-        const Floats scale = load(scales + i);
-        const Ints offset = Ints(load(scales + kPanel + i));
-        for (int r = 0; r < rows; ++r) {
-          const Floats sum =
-              __builtin_convertvector(Ints(load(sums + r * kPanel + i)) - offset, Floats);
-          const Floats y = sum * (scale * row_scales[tile + r]) + load(addends[r] + i, lanes);
-          store(results[r] + i, activated(y, activation), lanes);
-        }
-      });
     }
   });
 }
@@ -129,10 +149,10 @@ void project_rows(const Product& product, int activation, Selection selection, I
 // pass by. With few, reading the weights is the cost, so the threads share out those instead.
 class Blocks {
  public:
-  Blocks(int64_t rows, int threads) : rows_(rows), threads_(threads) {
+  Blocks(int64_t rows, int tile_rows, int threads) : rows_(rows), threads_(threads) {
     const int64_t count = round_up(ceil_div(rows, kMostRows), threads);
     alone_ = rows >= kFewestRows * threads;
-    size = alone_ ? round_up(ceil_div(rows, count), kTileRows) : rows;
+    size = alone_ ? round_up(ceil_div(rows, count), tile_rows) : rows;
     teams = alone_ ? threads : 1;
   }
 
@@ -149,7 +169,7 @@ class Blocks {
   int teams;
 
  private:
-  static constexpr int kFewestRows = 48, kMostRows = 132;
+  static constexpr int kFewestRows = 48;
   int64_t rows_;
   int threads_;
   bool alone_;
@@ -158,7 +178,7 @@ class Blocks {
 template <class Format>
 void project(const float* x, const Product* product, int activation, const int32_t* rows,
              const int32_t* base_rows, float* out, int64_t count, int threads) {
-  const Blocks blocks(count, threads);
+  const Blocks blocks(count, kTileRows<Format>, threads);
   const Operands<Format> operands(blocks.teams, threads, blocks.size, product->inputs);
   blocks.run([&](int64_t first, int64_t size, Team team) {
     const Selection part = {rows, base_rows, first, size};
@@ -176,7 +196,7 @@ void finish_layer(const float* context, const float* residual, const Product* ou
                   const Product* up, int activation, const Product* down, const float* last_gain,
                   const float* last_shift, float last_epsilon, const int32_t* rows,
                   const int32_t* base_rows, float* out, int64_t count, int threads) {
-  const Blocks blocks(count, threads);
+  const Blocks blocks(count, kTileRows<Format>, threads);
   const int64_t width = output->outputs;
   // A stride of a multiple of 4 KB would put a tile's rows in the same sets of the cache.
   const int64_t inner_stride = up->outputs + kFloatsPerLine;

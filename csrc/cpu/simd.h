@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "common/batch.h"
@@ -93,14 +94,15 @@ MASKSCORE_INLINE Floats zip(Floats a, Floats b) {
   return zip<From>(a, b, std::make_integer_sequence<int, kLanes>{});
 }
 
+// Every lane of the result holds the combination of all.
 template <class Combine>
-MASKSCORE_INLINE float reduce(Floats x, Combine combine) {
+MASKSCORE_INLINE Floats reduce(Floats x, Combine combine) {
   for (int step = 1; step < kLanes; step *= 2) x = combine(zip<0>(x, x), zip<kLanes / 2>(x, x));
-  return x[0];
+  return x;
 }
 
 MASKSCORE_INLINE float sum(Floats x) {
-  return reduce(x, [](Floats a, Floats b) { return a + b; });
+  return reduce(x, [](Floats a, Floats b) { return a + b; })[0];
 }
 
 MASKSCORE_INLINE void transpose(Floats (&rows)[kLanes]) {

@@ -1,4 +1,4 @@
-"""Products in int16 and int8 on the CPU, plain or as differences from a recorded base."""
+"""The CPU's own products, in the formats of csrc/cpu/formats.h: plain, or as differences from a recorded base."""
 
 from collections.abc import Iterator
 from ctypes import Structure, addressof, c_int64, c_void_p
@@ -15,7 +15,7 @@ from maskscore.ops.weights import LayerTail, Linear
 
 @dataclass(frozen=True, eq=False)
 class _Packed(Linear):
-    """`weight` is empty unless plain products are in fp32."""
+    """`weight` is empty unless plain products are oneDNN's."""
 
     inputs: int
     panels: dict[str, Tensor]  # by format
@@ -30,14 +30,13 @@ class _Product(Structure):
     )
 
 
-class IntegerOps(CpuOps):
+class FormatOps(CpuOps):
     def __init__(self, arithmetic: Arithmetic) -> None:
         super().__init__()
         self._arithmetic = arithmetic
-        self._formats = {
-            name: self._native.integer_formats[name] for name in arithmetic.integer_formats
-        }
-        if arithmetic.direct != "fp32":
+        self._formats = {name: self._native.formats[name] for name in arithmetic if name in self._native.formats}
+        self._direct_is_own = arithmetic.direct in self._formats
+        if self._direct_is_own:
             self.kernels = f"C++ {self._instruction_set}"
 
     def pack(self, linear: Linear) -> Linear:
@@ -46,16 +45,16 @@ class IntegerOps(CpuOps):
         for name, kernels in self._formats.items():
             panels[name] = linear.weight.new_empty(kernels.packed_words(outputs, inputs))
             kernels.pack(weight, panels[name].data_ptr(), outputs, inputs, torch.get_num_threads())
-        plain = super().pack(linear).weight if self._arithmetic.direct == "fp32" else torch.empty(0)
+        plain = torch.empty(0) if self._direct_is_own else super().pack(linear).weight
         return _Packed(plain, linear.bias, inputs, panels)
 
     def pack_decoder(self, decoder: Linear) -> Linear:
         if self._arithmetic.direct == "fp32":
             return decoder
-        kernels, (vocabulary, width) = self._formats["int16"], decoder.weight.shape
-        words = decoder.weight.new_empty((vocabulary, kernels.row_words(width)))
+        vocabulary, width = decoder.weight.shape
+        words = decoder.weight.new_empty((vocabulary, self._native.head_words(width)))
         scales = decoder.weight.new_empty(vocabulary)
-        kernels.quantize_rows(
+        self._native.quantize_for_head(
             *(self._values(decoder.weight, vocabulary, width), words.data_ptr(), scales.data_ptr()),
             *(vocabulary, width, torch.get_num_threads()),
         )
@@ -75,7 +74,7 @@ class IntegerOps(CpuOps):
             batch.recording[linear] = x, out.clone()
             return self._activate(out, activation)
         deltas = batch.deltas if batch else None
-        if deltas is None and self._arithmetic.direct == "fp32":
+        if not (deltas or self._direct_is_own):
             return self._activate(super().project(None, x, linear), activation)
 
         out = x.new_empty((len(x), len(linear.bias)))
@@ -91,7 +90,7 @@ class IntegerOps(CpuOps):
 
     def finish_layer(self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail) -> Tensor:
         deltas = batch.deltas if batch else None
-        if (batch and batch.recording is not None) or (not deltas and self._arithmetic.direct == "fp32"):
+        if (batch and batch.recording is not None) or not (deltas or self._direct_is_own):
             return super().finish_layer(batch, context, x, tail)
 
         rows, width, out = len(x), len(tail.output.bias), torch.empty_like(x)

@@ -1,0 +1,1 @@
+"""`maskscore bench`: speed, memory and error on this machine, and comparisons of saved runs."""
