@@ -43,6 +43,7 @@ PYBIND11_MODULE(_native, native) {
     bind(module, "activate", kernels.activate);
     bind(module, "add_norm", kernels.add_norm);
     bind(module, "attend", kernels.attend);
+    if (kernels.attend_int16) bind(module, "attend_int16", kernels.attend_int16);
     bind(module, "head", kernels.head);
     bind(module, "head_words", kernels.head_words);
     bind(module, "quantize_for_head", kernels.quantize_for_head);

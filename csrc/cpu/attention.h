@@ -1,6 +1,6 @@
 // out[queries, heads * depth] = softmax(Q K') V within each copy and head, over packed rows.
-// Scores are held as [key, query], one panel of queries at a time: the keys then need no packing,
-// and the softmax no sums across lanes.
+// Scores are held as [key, query], one panel of queries at a time, so the softmax needs no sums
+// across lanes. Both products are in fp32, or both in int16.
 #pragma once
 
 #include "cpu/multiply.h"
@@ -8,83 +8,179 @@
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-// Turns scores[keys, queries] into weights, and gives the reciprocal of each query's total.
-inline void exponentiate(float* scores, int keys, int queries, float* reciprocals) {
-  for (int query = 0; query < queries; query += kLanes) {
-    float* column = scores + query;
-    Floats even = load(column), odd = load(column + (keys - 1) * kPanel), total{};
-    for (int key = 0; key + 1 < keys; key += 2) {
-      even = max(even, load(column + key * kPanel));
-      odd = max(odd, load(column + (key + 1) * kPanel));
+// One head's part of some rows.
+struct HeadRows {
+  const float* data;
+  int64_t stride;
+  int count, depth;
+
+  // Zero outside the rows.
+  MASKSCORE_INLINE Floats vector(int row, int column) const {
+    if (row >= count || column >= depth) return Floats{};
+    const float* from = data + row * stride + column;
+    return column + kLanes <= depth ? load(from) : load(from, (depth - column) % kLanes);
+  }
+};
+
+// A head's rows are too short for the processor's own prefetching, so the next head's are fetched
+// bit by bit during this one's softmax.
+class NextHead {
+ public:
+  NextHead(HeadRows queries, HeadRows keys, HeadRows values, HeadRows out, bool exists)
+      : parts_{queries, keys, values, out}, stop_(exists ? 4 * keys.count : 0) {}
+
+  MASKSCORE_INLINE bool fetch_some() {
+    if (next_ == stop_) return false;
+    const HeadRows& part = parts_[next_ % 4];
+    const float* row = part.data + next_++ / 4 * part.stride + part.depth;
+    for (int i = 0; i < part.depth; i += kFloatsPerLine) __builtin_prefetch(row + i, 0, 2);
+    return true;
+  }
+
+ private:
+  HeadRows parts_[4];
+  int next_ = 0, stop_;
+};
+
+// Writes rows of words, `padded` elements each, and returns their common scale.
+template <class Format>
+float pack_rows(HeadRows rows, int padded, float* words) {
+  float step = 1;
+  if constexpr (Format::kPerWord > 1) {
+    // Each lane's largest share of a squared length bounds every row, with no sum across lanes.
+    Floats peak{}, longest{};
+    for (int row = 0; row < rows.count; ++row) {
+      Floats squares{}, row_peak{};
+      for (int i = 0; i < padded; i += kLanes) {
+        const Floats x = rows.vector(row, i);
+        squares += x * x;
+        row_peak = max(row_peak, abs(x));
+      }
+      peak = max(peak, row_peak);
+      longest = max(longest, squares) + 0 * squares;  // keeps a NaN
     }
-    const Floats highest = max(even, odd);
-    for (int key = 0; key < keys; ++key) {
-      const Floats weight = exp2((load(column + key * kPanel) - highest) * kLog2E);
-      store(column + key * kPanel, weight);
-      total += weight;
+    step = Format::step(highest_lane(peak), __builtin_sqrtf(sum(longest)));
+  }
+  const Floats factor = splat(reciprocal(step));
+  for (int row = 0; row < rows.count; ++row) {
+    for (int i = 0; i < padded; i += Format::kPerWord * kLanes) {
+      const auto part = [&](int p) { return rows.vector(row, i + p * kLanes) * factor; };
+      store(words + (int64_t{row} * padded + i) / Format::kPerWord, Format::word(part, 0));
     }
-    store(reciprocals + query, 1.f / total);
+  }
+  return step;
+}
+
+// Cuts the values into panels of columns, with neighbouring keys in one word and a scale a column.
+template <class Format>
+void pack_values(HeadRows values, float* panels, float* steps) {
+  const int64_t words = ceil_div(values.count, Format::kPerWord);
+  for (int i = 0; i < values.depth; i += kLanes) {
+    Floats step = splat(1);
+    if constexpr (Format::kPerWord > 1) {
+      Floats peak = splat(1e-20f), poison{};
+      for (int row = 0; row < values.count; row += 2) {
+        const Floats a = values.vector(row, i), b = values.vector(row + 1, i);
+        peak = max(peak, max(abs(a), abs(b)));
+        poison += 0 * (a + b);
+      }
+      step = peak / 32767 + poison;
+    }
+    store(steps + i, step);
+    const Floats factor = 1 / step;
+    float* column = panels + i / kPanel * words * kPanel + i % kPanel;
+    for (int word = 0; word < words; ++word) {
+      const auto part = [&](int p) { return values.vector(word * Format::kPerWord + p, i) * factor; };
+      store(column + word * kPanel, Format::word(part, 0));
+    }
   }
 }
 
-// Cuts from[rows, width] into panels of columns, one after another.
-inline void pack_panels(const float* from, int64_t stride, int rows, int width, float* panels) {
-  for (int64_t row = 0; row < rows; ++row) {
-    for_vectors(width, [&](int i, int count) {
-      store(panels + (i / kPanel * int64_t{rows} + row) * kPanel + i % kPanel,
-            load(from + row * stride + i, count));
-    });
+// Turns a vector of queries' scores[keys] into words of weights, in place. Returns what brings each
+// query's weights to a total of one. There is room for one more key.
+template <class Format>
+MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& next_head) {
+  const auto score = [=](int key) { return Format::value(load(scores + key * kPanel)); };
+  Floats even = score(0), odd = score(keys - 1), total{};
+  for (int key = 0; key + 1 < keys; key += 2) {
+    even = max(even, score(key));
+    odd = max(odd, score(key + 1));
   }
+  const Floats highest = max(even, odd);
+  const auto weigh = [&](int key) __attribute__((always_inline)) {
+    const Floats weight = exp2((score(key) - highest) * scale);
+    store(scores + key * kPanel, weight);
+    return weight;
+  };
+  for (int key = 0; key + 1 < keys; key += 2) {
+    total += weigh(key) + weigh(key + 1);
+    next_head.fetch_some();
+  }
+  if (keys % 2) total += weigh(keys - 1);
+  if constexpr (Format::kPerWord == 1) return 1 / total;
+
+  // Weights of 65,000 in all, on values up to 32,767, stay inside int32. Rounding changes their
+  // total, so that is counted again.
+  const Floats factor = min(splat(32767), (65000.f - keys / 2) / total);
+  const Floats ones = Format::word([](int) { return splat(1); }, 0);
+  Floats rounded_total{};
+  store(scores + keys * kPanel, Floats{});
+  for (int key = 0; key < keys; key += 2) {
+    const Floats word = Format::word([&](int p) { return load(scores + (key + p) * kPanel) * factor; }, 0);
+    store(scores + key / 2 * kPanel, word);
+    Format::add_product(rounded_total, word, ones);
+  }
+  return 1 / Format::value(rounded_total) + 0 * total;
 }
 
-inline void attend(const float* queries, const float* keys, const float* values, int64_t stride,
-                   const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-                   float* out, int64_t copy_count, int longest, int heads, int depth, int threads) {
-  const Scratch<float> query_panels(threads, depth * kPanel),
-      score_panels(threads, longest * kPanel),
-      value_panels(threads, longest * round_up(depth, kPanel));
+template <class Format>
+void attend(const float* queries, const float* keys, const float* values, int64_t stride,
+            const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
+            float* out, int64_t copy_count, int longest, int heads, int depth, int threads) {
+  const int padded = round_up(depth, Format::kPerWord * kLanes), words = padded / Format::kPerWord;
+  const int64_t wide = round_up(depth, kPanel), out_stride = heads * depth;
+  const Scratch<float> query_words(threads, kPanel * words), query_panels(threads, words * kPanel);
+  const Scratch<float> key_words(threads, int64_t{longest} * words), score_panels(threads, (longest + 1) * kPanel);
+  const Scratch<float> value_panels(threads, longest * wide), value_steps(threads, wide);
 
   for_tasks(copy_count * heads, threads, [&](int64_t task, int thread) {
     const int64_t copy = task / heads, column = task % heads * depth;
-    const int64_t key_offset = key_starts[copy] * stride + column;
+    const int64_t first = int64_t{query_starts[copy]} * queries_per_start;
+    const int query_count = (query_starts[copy + 1] - query_starts[copy]) * queries_per_start;
     const int key_count = key_starts[copy + 1] - key_starts[copy];
-    const int64_t stop = int64_t{query_starts[copy + 1]} * queries_per_start;
-    float* scores = score_panels[thread];
-    alignas(64) float reciprocals[kPanel], mixed[kPanel * kPanel];
+    const int key_groups = ceil_div(key_count, Format::kPerWord);
+    const HeadRows q = {queries + first * stride + column, stride, query_count, depth};
+    const HeadRows k = {keys + key_starts[copy] * stride + column, stride, key_count, depth};
+    const HeadRows v = {values + key_starts[copy] * stride + column, stride, key_count, depth};
+    float* const result = out + first * out_stride + column;
+    NextHead next_head(q, k, v, {result, out_stride, query_count, depth}, task % heads + 1 < heads);
+    float *scores = score_panels[thread], *steps = value_steps[thread];
+    alignas(64) float shares[kPanel], mixed[kPanel * kPanel];
 
-    // A head's rows are too short for the processor's own prefetching.
-    if (heads > 1) {
-      for (int64_t row = key_starts[copy]; row < key_starts[copy + 1]; ++row) {
-        for (int64_t i = column + depth; i < column + 2 * depth; i += kFloatsPerLine) {
-          __builtin_prefetch(queries + row * stride + i, 0, 2);
-          __builtin_prefetch(keys + row * stride + i, 0, 2);
-          __builtin_prefetch(values + row * stride + i, 0, 2);
-          __builtin_prefetch(out + row * heads * depth + i, 0, 2);
-        }
+    const float key_step = pack_rows<Format>(k, padded, key_words[thread]);
+    pack_values<Format>(v, value_panels[thread], steps);
+    for (int done = 0; done < query_count; done += kPanel) {
+      const int count = min(kPanel, query_count - done);
+      const float query_step = pack_rows<Format>({q.data + done * stride, stride, count, depth}, padded, query_words[thread]);
+      pack_transposed(query_words[thread], words, count, words, query_panels[thread]);
+      multiply<Format>({key_words[thread], words}, query_panels[thread], scores, key_count, count, words);
+      for (int i = 0; i < count; i += kLanes) {
+        store(shares + i, softmax<Format>(scores + i, key_count, query_step * key_step * kLog2E, next_head));
       }
-    }
-    pack_panels(values + key_offset, stride, key_count, depth, value_panels[thread]);
-    for (int64_t first = int64_t{query_starts[copy]} * queries_per_start; first < stop;
-         first += kPanel) {
-      const int count = min<int64_t>(kPanel, stop - first);
-      pack_transposed(queries + first * stride + column, stride, count, depth,
-                      query_panels[thread]);
-      multiply({keys + key_offset, stride, 1}, query_panels[thread], scores, key_count, count,
-               depth);
-      exponentiate(scores, key_count, count, reciprocals);
 
       for (int64_t part = 0; part < depth; part += kPanel) {
         const int width = min<int>(kPanel, depth - part);
-        multiply({scores, 1, kPanel}, value_panels[thread] + part * key_count, mixed, count, width,
-                 key_count);
+        multiply<Format, kPanel>({scores, 1}, value_panels[thread] + part * key_groups, mixed, count, width, key_groups);
         for (int query = 0; query < count; ++query) {
-          float* row = out + (first + query) * heads * depth + column + part;
+          float* row = result + (done + query) * out_stride + part;
           for_vectors(width, [&](int i, int lanes) {
-            store(row + i, load(mixed + query * kPanel + i) * reciprocals[query], lanes);
+            const Floats scale = load(steps + part + i) * shares[query];
+            store(row + i, Format::value(load(mixed + query * kPanel + i)) * scale, lanes);
           });
         }
       }
     }
+    while (next_head.fetch_some()) continue;
   });
 }
 

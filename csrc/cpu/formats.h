@@ -57,7 +57,8 @@ struct Float32 {
 
   // Pairing adds elements of the two sides, so both are brought to the same length.
   static float step(float, float length) { return length; }
-  static MASKSCORE_INLINE Floats word(const float* from, float factor, int) { return load(from) * factor; }
+  template <class Part>
+  static MASKSCORE_INLINE Floats word(Part part, int) { return part(0); }
   static MASKSCORE_INLINE Floats add_elements(Floats a, Floats b) { return a + b; }
   static MASKSCORE_INLINE void add_product(Floats& sum, Floats a, Floats b) { sum += a * b; }
   static MASKSCORE_INLINE Floats add_sums(Floats a, Floats b) { return a + b; }
@@ -72,14 +73,14 @@ struct Integers {
   typedef Element Elements __attribute__((vector_size(sizeof(Floats))));
 
   // A word takes its elements from as many vectors, lane by lane, which needs no shuffles.
-  static MASKSCORE_INLINE Floats word(const float* from, float factor, int offset) {
+  template <class Part>
+  static MASKSCORE_INLINE Floats word(Part part, int offset) {
     constexpr int kBits = 8 * sizeof(Element);
     const float rounder = 12582912.f + offset;  // leaves round(x) + offset in the low bits
     Bits word{};
 #pragma GCC unroll 4
-    for (int part = 0; part < kPerWord; ++part) {
-      const Bits rounded = Bits(load(from + part * kLanes) * factor + rounder);
-      word |= (rounded & ((1u << kBits) - 1)) << part * kBits;
+    for (int p = 0; p < kPerWord; ++p) {
+      word |= (Bits(part(p) + rounder) & ((1u << kBits) - 1)) << p * kBits;
     }
     return Floats(word);
   }
@@ -119,7 +120,7 @@ struct Int8 : Integers<uint8_t> {
   static constexpr bool kPaired = Paired, kIsFast = Paired ? kHasSpareAdders : kHasVnni;
   static constexpr int kLeftOffset = 128;
 
-  static float step(float peak, float) { return peak / (Paired ? 63 : 127); }
+  static float step(float peak, float length) { return peak / (Paired ? 63 : 127) + 0 * length; }
 
 #ifdef MASKSCORE_VNNI
   static MASKSCORE_INLINE void add_product(Floats& sum, Floats a, Floats b) {
@@ -127,6 +128,8 @@ struct Int8 : Integers<uint8_t> {
   }
 #endif
 };
+
+MASKSCORE_INLINE float reciprocal(float step) { return step > 1e-30f ? 1 / step : 0; }
 
 template <class Format>
 constexpr int words_for(int width) {
@@ -159,10 +162,10 @@ float quantize(const float* x, const float* base, int width, int offset, float* 
     squares += block_squares;
   }
   const float length = __builtin_sqrtf(sum(squares));
-  const float step = Format::step(reduce(peak, [](Floats a, Floats b) { return max(a, b); })[0], length) + 0 * length;
-  const float factor = step > 1e-30f ? 1 / step : 0;
+  const float step = Format::step(highest_lane(peak), length), factor = reciprocal(step);
   for (int i = 0; i < words_for<Format>(width); i += kLanes) {
-    store(words + i, Format::word(work + i * Format::kPerWord, factor, offset));
+    const float* from = work + i * Format::kPerWord;
+    store(words + i, Format::word([=](int p) { return load(from + p * kLanes) * factor; }, offset));
   }
   return kRotates ? step / __builtin_sqrtf(kBlock) : step;
 }

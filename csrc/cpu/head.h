@@ -95,8 +95,8 @@ inline void head(const float* x, const float* weight, const float* words, const 
     const int64_t slice = task / panels, panel = task % panels;
     const int64_t first_id = slice * kSlice, ids = min<int64_t>(kSlice, vocabulary - first_id);
     const int64_t first = panel * kPanel, count = min<int64_t>(kPanel, reads - first);
-    const Strided rows = {(words ? words : weight) + first_id * depth, depth, 1};
-    (words ? multiply<HeadFormat> : multiply<>)(rows, read_panels[panel], tiles[thread], ids, count,
+    const Left rows = {(words ? words : weight) + first_id * depth, depth};
+    (words ? multiply<HeadFormat> : multiply<Float32<false>>)(rows, read_panels[panel], tiles[thread], ids, count,
                                                depth);
 
     for_vectors(count, [&](int offset, int lanes) {

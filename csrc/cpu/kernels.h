@@ -30,6 +30,10 @@ struct ProductKernels {
                        int threads);
 };
 
+using Attend = void(const float* queries, const float* keys, const float* values, int64_t stride,
+                 const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
+                 float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
+
 struct Kernels {
   const char* name;
 
@@ -45,9 +49,7 @@ struct Kernels {
   void (*add_norm)(float* x, const float* residual, const float* gain, const float* shift,
                    float epsilon, int64_t rows, int width, int threads);
 
-  void (*attend)(const float* queries, const float* keys, const float* values, int64_t stride,
-                 const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-                 float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
+  Attend *attend, *attend_int16;  // the latter is null where `int16` is
 
   void (*head)(const float* x, const float* weight, const float* words, const float* scales,
                const float* bias, const int32_t* targets, float* logprobs, float* normalizers,

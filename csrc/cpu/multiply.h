@@ -15,9 +15,9 @@ template <class Format>
 constexpr int kTileRows = Format::kPaired ? 5 : 6;
 constexpr int kTileVectors = kRegisters / 8, kPanel = kTileVectors * kLanes;
 
-struct Strided {
+struct Left {
   const float* data;
-  int64_t row_stride, depth_stride;
+  int64_t row_stride;
 };
 
 // Memory to pull into L2 while a tile is computed, `step` bytes for each word of depth.
@@ -26,19 +26,8 @@ struct Ahead {
   int64_t step = 0;
 };
 
-template <class Format, int Rows = kTileRows<Format>, int Vectors = kTileVectors>
-void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, int depth,
-                   Ahead ahead) {
-  if constexpr (Rows > 1) {
-    if (rows < Rows) {
-      return multiply_tile<Format, Rows - 1, Vectors>(a, b, c, rows, vectors, depth, ahead);
-    }
-  }
-  if constexpr (Vectors > 1) {
-    if (vectors < Vectors) {
-      return multiply_tile<Format, Rows, Vectors - 1>(a, b, c, rows, vectors, depth, ahead);
-    }
-  }
+template <class Format, int DepthStride, int Rows, int Vectors>
+MASKSCORE_INLINE void multiply_registers(Left a, const float* b, float* c, int depth, Ahead ahead) {
   Floats sums[Rows][Vectors] = {};
   const auto step = [&](int64_t k, auto pair) __attribute__((always_inline)) {
     Floats b0[Vectors], b1[Vectors];
@@ -49,8 +38,8 @@ void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, i
     }
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
-      const float* word = a.data + r * a.row_stride + k * a.depth_stride;
-      const Floats a0 = splat_word(word), a1 = pair ? splat_word(word + a.depth_stride) : a0;
+      const float* word = a.data + r * a.row_stride + k * DepthStride;
+      const Floats a0 = splat_word(word), a1 = pair ? splat_word(word + DepthStride) : a0;
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
         if constexpr (pair) {
@@ -60,7 +49,8 @@ void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, i
         }
       }
     }
-    __builtin_prefetch(ahead.data + k * ahead.step, 0, 2);
+    __builtin_prefetch(ahead.data, 0, 2);
+    ahead.data += ahead.step * (pair ? 2 : 1);
   };
   int64_t k = 0;
   if constexpr (Format::kPaired) {
@@ -74,38 +64,73 @@ void multiply_tile(Strided a, const float* b, float* c, int rows, int vectors, i
   }
 }
 
+template <class Format, int DepthStride, int Rows, int Vectors>
+void multiply_edge(Left a, const float* b, float* c, int rows, int vectors, int depth, Ahead ahead) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) {
+      return multiply_edge<Format, DepthStride, Rows - 1, Vectors>(a, b, c, rows, vectors, depth, ahead);
+    }
+  }
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) {
+      return multiply_edge<Format, DepthStride, Rows, Vectors - 1>(a, b, c, rows, vectors, depth, ahead);
+    }
+  }
+  multiply_registers<Format, DepthStride, Rows, Vectors>(a, b, c, depth, ahead);
+}
+
+// Out of line, so that the caller's variables do not crowd the loop's pointers out of registers.
+template <class Format, int DepthStride>
+__attribute__((noinline)) void multiply_whole(Left a, const float* b, float* c, int depth, const char* ahead, int64_t step) {
+  multiply_registers<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, depth, {ahead, step});
+}
+
+// The first tile of `multiply`.
+template <class Format, int DepthStride = 1>
+MASKSCORE_INLINE void multiply_tile(Left a, const float* b, float* c, int rows, int columns, int depth, Ahead ahead) {
+  const int vectors = ceil_div(columns, kLanes);
+  if (rows >= kTileRows<Format> && vectors == kTileVectors) {
+    return multiply_whole<Format, DepthStride>(a, b, c, depth, ahead.data, ahead.step);
+  }
+  multiply_edge<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, rows, vectors, depth, ahead);
+}
+
 // c[rows, columns] = a[rows, depth] b[depth, columns]. b and c are panels: their rows are kPanel
 // words apart, and are read and written in whole vectors.
-template <class Format = Float32<false>>
-void multiply(Strided a, const float* b, float* c, int rows, int columns, int depth) {
-  for (int row = 0; row < rows; row += kTileRows<Format>) {
+template <class Format, int DepthStride = 1>
+void multiply(Left a, const float* b, float* c, int rows, int columns, int depth) {
+  constexpr int kRows = kTileRows<Format>;
+  for (int row = 0; row < rows; row += kRows) {
     const float* tile = a.data + row * a.row_stride;
-    const Ahead next_tile = {reinterpret_cast<const char*>(tile + kTileRows<Format> * a.row_stride),
-                             a.row_stride == depth ? 4 * kTileRows<Format> : 0};
-    multiply_tile<Format>({tile, a.row_stride, a.depth_stride}, b, c + row * kPanel, rows - row,
-                          ceil_div(columns, kLanes), depth, next_tile);
+    const Ahead next_tile = {reinterpret_cast<const char*>(tile + kRows * a.row_stride),
+                             DepthStride == 1 ? 4 * kRows : 0};
+    multiply_tile<Format, DepthStride>({tile, a.row_stride}, b, c + row * kPanel, rows - row, columns, depth, next_tile);
   }
 }
 
 // Readies a left row for `multiply_tile`, and returns minus what it alone adds to each of its sums.
-// `words` is followed by at least one more word.
+// `words` is followed by at least one more vector.
 template <class Format>
 Floats prepare_left(float* words, int depth) {
   Floats total{};
   if constexpr (Format::kPaired) {
     constexpr uint32_t kOffsets = Format::kLeftOffset * 0x01010101u;
-    Ints lanes, place;  // in its group of three
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane, place[lane] = lane % 3;
-    for (int i = 0; i < depth; i += kLanes) {
-      const Floats here = load(words + i);
-      const Ints paired = lanes + i < depth / 3 * 3, first = paired & (place == 0);
-      const Floats after = Floats((Bits(load(words + i + 1)) ^ kOffsets) & Bits(first));
-      Format::add_product(total, Floats(Ints(here) & first), after);
-      // A pair's second word goes to the signed side of the instruction.
-      if (kOffsets) store(words + i, Floats(Bits(here) ^ (Bits(paired & (place == 1)) & kOffsets)));
-      place += kLanes % 3;
-      place = place > 2 ? place - 3 : place;
+    const int paired = depth / 3 * 3;
+    Floats totals[3] = {};
+    for (int start = 0; start < paired; start += 3 * kLanes) {
+#pragma GCC unroll 3
+      for (int part = 0; part < 3; ++part) {
+        const int i = start + part * kLanes;
+        if (i >= paired) break;
+        const Ints index = lane_numbers() + part * kLanes, inside = index < paired - start;
+        const Bits first = Bits(inside & (index % 3 == 0)), second = Bits(inside & (index % 3 == 1));
+        const Floats here = load(words + i), next = shift_lanes(here, load(words + i + kLanes));
+        Format::add_product(totals[part], Floats(Bits(here) & first), Floats((Bits(next) ^ kOffsets) & first));
+        // A pair's second word goes to the signed side of the instruction.
+        if (kOffsets) store(words + i, Floats(Bits(here) ^ (second & kOffsets)));
+      }
     }
+    total = Format::add_sums(Format::add_sums(totals[0], totals[1]), totals[2]);
     total = reduce(total, [](Floats a, Floats b) { return Format::add_sums(a, b); });
   }
   return Format::negate(total);

@@ -24,8 +24,8 @@ template <class Format>
 void pack(const float* weight, float* packed, int outputs, int inputs, int threads) {
   const int depth = words_for<Format>(inputs);
   const Scratch<float> work(threads, depth * Format::kPerWord), rows(threads, kPanel * depth);
-  const Scratch<float> zero_row(1, depth + 1);
-  for (int k = 0; k <= depth; ++k) {
+  const Scratch<float> zero_row(1, depth + kLanes);
+  for (int k = 0; k < depth + kLanes; ++k) {
     const uint32_t offsets = Format::kLeftOffset * 0x01010101u;
     std::memcpy(zero_row[0] + k, &offsets, sizeof(offsets));
   }
@@ -40,7 +40,7 @@ void pack(const float* weight, float* packed, int outputs, int inputs, int threa
     }
     pack_transposed(rows[thread], depth, kPanel, depth, panel);
     float* own_terms = scales + kPanel;
-    multiply<Format>({zero_row[0], 0, 1}, panel, own_terms, 1, kPanel, depth);
+    multiply<Format>({zero_row[0], 0}, panel, own_terms, 1, kPanel, depth);
     for (int i = 0; i < kPanel; i += kLanes) store(own_terms + i, Format::negate(load(own_terms + i)));
   });
 }
@@ -116,8 +116,8 @@ void project_rows(const Product& product, int activation, Selection selection, I
             __builtin_prefetch(results[r] + i, 0, 2);
           }
         }
-        multiply_tile<Format>({left + tile * stride + k, stride, 1}, panel + k * kPanel, sums, rows,
-                              ceil_div(columns, kLanes), words, next_slice);
+        multiply_tile<Format>({left + tile * stride + k, stride}, panel + k * kPanel, sums, rows,
+                              columns, words, next_slice);
         next_slice.data += step * words;
 
         for (int r = 0; r < rows; ++r) {

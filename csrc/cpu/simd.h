@@ -79,20 +79,34 @@ MASKSCORE_INLINE void for_vectors(int width, Body body) {
   if (i < width) body(i, (width - i) % kLanes);
 }
 
-// Interleaves the lanes of a and b, from lane `From` on.
-template <int From, int... Lane>
-MASKSCORE_INLINE Floats zip(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+// Lane i of the result is lane Pick(i) of a followed by b.
+template <int (*Pick)(int), int... Lane>
+MASKSCORE_INLINE Floats shuffle(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (From + Lane / 2 + Lane % 2 * kLanes)...);
+  return __builtin_shufflevector(a, b, Pick(Lane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{(From + Lane / 2 + Lane % 2 * kLanes)...});
+  return __builtin_shuffle(a, b, Ints{Pick(Lane)...});
 #endif
 }
 
+template <int... Lane>
+MASKSCORE_INLINE Ints numbers(std::integer_sequence<int, Lane...>) {
+  return Ints{Lane...};
+}
+
+using EachLane = std::make_integer_sequence<int, kLanes>;
+template <int From>
+constexpr int interleaved(int lane) {
+  return From + lane / 2 + lane % 2 * kLanes;
+}
+constexpr int following(int lane) { return lane + 1; }
+
 template <int From>
 MASKSCORE_INLINE Floats zip(Floats a, Floats b) {
-  return zip<From>(a, b, std::make_integer_sequence<int, kLanes>{});
+  return shuffle<interleaved<From>>(a, b, EachLane{});
 }
+MASKSCORE_INLINE Floats shift_lanes(Floats a, Floats b) { return shuffle<following>(a, b, EachLane{}); }
+MASKSCORE_INLINE Ints lane_numbers() { return numbers(EachLane{}); }
 
 // Every lane of the result holds the combination of all.
 template <class Combine>
@@ -103,6 +117,10 @@ MASKSCORE_INLINE Floats reduce(Floats x, Combine combine) {
 
 MASKSCORE_INLINE float sum(Floats x) {
   return reduce(x, [](Floats a, Floats b) { return a + b; })[0];
+}
+
+MASKSCORE_INLINE float highest_lane(Floats x) {
+  return reduce(x, [](Floats a, Floats b) { return max(a, b); })[0];
 }
 
 MASKSCORE_INLINE void transpose(Floats (&rows)[kLanes]) {

@@ -39,16 +39,17 @@ class Encoder:
         self.transform = ops.pack(weights.transform)
         self.transform_norm = ops.place_norm(weights.transform_norm)
 
+        # The keys' bias cancels in the softmax. Left out, it uses up none of their precision.
         *layers, last = weights.layers
         self.layers = []
         for layer in layers:
             qkv = Linear(
                 torch.cat([layer.query.weight * scale, layer.key.weight, layer.value.weight]),
-                torch.cat([layer.query.bias * scale, layer.key.bias, layer.value.bias]),
+                torch.cat([layer.query.bias * scale, 0 * layer.key.bias, layer.value.bias]),
             )
             self.layers.append(self._pack(layer, qkv, layer.output))
 
-        # The keys' bias cancels in the softmax, and the values' passes through it unchanged.
+        # The values' bias passes through the softmax unchanged.
         self.last = self._pack(
             last,
             Linear(last.query.weight * scale, last.query.bias * scale),

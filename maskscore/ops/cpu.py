@@ -52,6 +52,7 @@ class CpuOps(NativeOps):
         # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it
         # hands each layer's activations back to the kernel, and faults them in again.
         torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+        self._attend = self._native.attend
         self._onednn = _has_onednn()
         self.kernels = f"C++ {self._instruction_set} and {'oneDNN' if self._onednn else 'BLAS'}"
 
@@ -110,7 +111,7 @@ class CpuOps(NativeOps):
         queries = self._values(qkv, shape.rows, 3 * width)
         keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
         starts = self._indices(batch.device.row_starts, shape.copies + 1)
-        self._native.attend(
+        self._attend(
             *(queries, keys, values, 3 * width, starts, 1, starts, out.data_ptr()),
             *(shape.copies, shape.longest, heads, width // heads, torch.get_num_threads()),
         )

@@ -36,6 +36,8 @@ class FormatOps(CpuOps):
         self._arithmetic = arithmetic
         self._formats = {name: self._native.formats[name] for name in arithmetic if name in self._native.formats}
         self._direct_is_own = arithmetic.direct in self._formats
+        if arithmetic.direct == "int16":
+            self._attend = self._native.attend_int16
         if self._direct_is_own:
             self.kernels = f"C++ {self._instruction_set}"
 
