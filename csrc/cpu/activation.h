@@ -7,14 +7,16 @@
 namespace maskscore::cpu::MASKSCORE_ISA {
 
 // gelu(x) = max(x, 0) - |x| Phi(-|x|), with a polynomial for log2 Phi. Within 7e-7 of erf's.
-MASKSCORE_INLINE Floats gelu(Floats x) {
-  const Floats a = abs(x);
-  Floats p = a * -0.00047885266f + 0.0071269537f;
-  p = p * a - 0.051944697f;
-  p = p * a - 0.45984855f;
-  p = p * a - 1.1508638f;
-  p = p * a - 1.0000245f;
-  return max(Floats{}, x) - a * exp2(p);
+template <int N>
+MASKSCORE_INLINE void gelu(Floats (&x)[N]) {
+  Floats a[N], p[N];
+  each<N>([&](int i) { a[i] = abs(x[i]), p[i] = a[i] * -0.00047885266f + 0.0071269537f; });
+  each<N>([&](int i) { p[i] = p[i] * a[i] - 0.051944697f; });
+  each<N>([&](int i) { p[i] = p[i] * a[i] - 0.45984855f; });
+  each<N>([&](int i) { p[i] = p[i] * a[i] - 1.1508638f; });
+  each<N>([&](int i) { p[i] = p[i] * a[i] - 1.0000245f; });
+  exp2(p);
+  each<N>([&](int i) { x[i] = max(Floats{}, x[i]) - a[i] * p[i]; });
 }
 
 MASKSCORE_INLINE Floats gelu_tanh(Floats x) {
@@ -23,10 +25,17 @@ MASKSCORE_INLINE Floats gelu_tanh(Floats x) {
   return max(Floats{}, x) - a * tail / (tail + 1.f);
 }
 
+template <int N>
+MASKSCORE_INLINE void activate_all(Floats (&x)[N], int activation) {
+  if (activation == kGelu) gelu(x);
+  if (activation == kGeluTanh) each<N>([&](int i) { x[i] = gelu_tanh(x[i]); });
+  if (activation == kRelu) each<N>([&](int i) { x[i] = max(Floats{}, x[i]); });
+}
+
 MASKSCORE_INLINE Floats activated(Floats x, int activation) {
-  if (activation == kNone) return x;
-  if (activation == kGelu) return gelu(x);
-  return activation == kGeluTanh ? gelu_tanh(x) : max(Floats{}, x);
+  Floats one[] = {x};
+  activate_all(one, activation);
+  return one[0];
 }
 
 inline void activate(float* x, int64_t rows, int width, int activation, int threads) {

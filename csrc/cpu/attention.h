@@ -33,7 +33,7 @@ class NextHead {
     if (next_ == stop_) return false;
     const HeadRows& part = parts_[next_ % 4];
     const float* row = part.data + next_++ / 4 * part.stride + part.depth;
-    for (int i = 0; i < part.depth; i += kFloatsPerLine) __builtin_prefetch(row + i, 0, 2);
+    prefetch(row, part.depth);
     return true;
   }
 
@@ -90,7 +90,9 @@ void pack_values(HeadRows values, float* panels, float* steps) {
     const Floats factor = 1 / step;
     float* column = panels + i / kPanel * words * kPanel + i % kPanel;
     for (int word = 0; word < words; ++word) {
-      const auto part = [&](int p) { return values.vector(word * Format::kPerWord + p, i) * factor; };
+      const auto part = [&](int p) {
+        return values.vector(word * Format::kPerWord + p, i) * factor;
+      };
       store(column + word * kPanel, Format::word(part, 0));
     }
   }
@@ -107,16 +109,20 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& 
     odd = max(odd, score(key + 1));
   }
   const Floats highest = max(even, odd);
-  const auto weigh = [&](int key) __attribute__((always_inline)) {
+  int key = 0;
+  for (; key + 4 <= keys; key += 4) {
+    Floats weights[4];
+    each<4>([&](int i) { weights[i] = (score(key + i) - highest) * scale; });
+    exp2(weights);
+    each<4>([&](int i) { store(scores + (key + i) * kPanel, weights[i]); });
+    total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+    next_head.fetch_some(), next_head.fetch_some();
+  }
+  for (; key < keys; ++key) {
     const Floats weight = exp2((score(key) - highest) * scale);
     store(scores + key * kPanel, weight);
-    return weight;
-  };
-  for (int key = 0; key + 1 < keys; key += 2) {
-    total += weigh(key) + weigh(key + 1);
-    next_head.fetch_some();
+    total += weight;
   }
-  if (keys % 2) total += weigh(keys - 1);
   if constexpr (Format::kPerWord == 1) return 1 / total;
 
   // Weights of 65,000 in all, on values up to 32,767, stay inside int32. Rounding changes their
@@ -126,7 +132,8 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& 
   Floats rounded_total{};
   store(scores + keys * kPanel, Floats{});
   for (int key = 0; key < keys; key += 2) {
-    const Floats word = Format::word([&](int p) { return load(scores + (key + p) * kPanel) * factor; }, 0);
+    const Floats word =
+        Format::word([&](int p) { return load(scores + (key + p) * kPanel) * factor; }, 0);
     store(scores + key / 2 * kPanel, word);
     Format::add_product(rounded_total, word, ones);
   }
@@ -140,7 +147,8 @@ void attend(const float* queries, const float* keys, const float* values, int64_
   const int padded = round_up(depth, Format::kPerWord * kLanes), words = padded / Format::kPerWord;
   const int64_t wide = round_up(depth, kPanel), out_stride = heads * depth;
   const Scratch<float> query_words(threads, kPanel * words), query_panels(threads, words * kPanel);
-  const Scratch<float> key_words(threads, int64_t{longest} * words), score_panels(threads, (longest + 1) * kPanel);
+  const Scratch<float> key_words(threads, int64_t{longest} * words),
+      score_panels(threads, (longest + 1) * kPanel);
   const Scratch<float> value_panels(threads, longest * wide), value_steps(threads, wide);
 
   for_tasks(copy_count * heads, threads, [&](int64_t task, int thread) {
@@ -161,16 +169,20 @@ void attend(const float* queries, const float* keys, const float* values, int64_
     pack_values<Format>(v, value_panels[thread], steps);
     for (int done = 0; done < query_count; done += kPanel) {
       const int count = min(kPanel, query_count - done);
-      const float query_step = pack_rows<Format>({q.data + done * stride, stride, count, depth}, padded, query_words[thread]);
+      const float query_step = pack_rows<Format>({q.data + done * stride, stride, count, depth},
+                                                 padded, query_words[thread]);
       pack_transposed(query_words[thread], words, count, words, query_panels[thread]);
-      multiply<Format>({key_words[thread], words}, query_panels[thread], scores, key_count, count, words);
+      multiply<Format>({key_words[thread], words}, query_panels[thread], scores, key_count, count,
+                       words);
       for (int i = 0; i < count; i += kLanes) {
-        store(shares + i, softmax<Format>(scores + i, key_count, query_step * key_step * kLog2E, next_head));
+        store(shares + i,
+              softmax<Format>(scores + i, key_count, query_step * key_step * kLog2E, next_head));
       }
 
       for (int64_t part = 0; part < depth; part += kPanel) {
         const int width = min<int>(kPanel, depth - part);
-        multiply<Format, kPanel>({scores, 1}, value_panels[thread] + part * key_groups, mixed, count, width, key_groups);
+        multiply<Format, kPanel>({scores, 1}, value_panels[thread] + part * key_groups, mixed,
+                                 count, width, key_groups);
         for (int query = 0; query < count; ++query) {
           float* row = result + (done + query) * out_stride + part;
           for_vectors(width, [&](int i, int lanes) {

@@ -58,7 +58,9 @@ struct Float32 {
   // Pairing adds elements of the two sides, so both are brought to the same length.
   static float step(float, float length) { return length; }
   template <class Part>
-  static MASKSCORE_INLINE Floats word(Part part, int) { return part(0); }
+  static MASKSCORE_INLINE Floats word(Part part, int) {
+    return part(0);
+  }
   static MASKSCORE_INLINE Floats add_elements(Floats a, Floats b) { return a + b; }
   static MASKSCORE_INLINE void add_product(Floats& sum, Floats a, Floats b) { sum += a * b; }
   static MASKSCORE_INLINE Floats add_sums(Floats a, Floats b) { return a + b; }
@@ -84,10 +86,14 @@ struct Integers {
     }
     return Floats(word);
   }
-  static MASKSCORE_INLINE Floats add_elements(Floats a, Floats b) { return Floats(Elements(a) + Elements(b)); }
+  static MASKSCORE_INLINE Floats add_elements(Floats a, Floats b) {
+    return Floats(Elements(a) + Elements(b));
+  }
   static MASKSCORE_INLINE Floats add_sums(Floats a, Floats b) { return Floats(Bits(a) + Bits(b)); }
   static MASKSCORE_INLINE Floats negate(Floats sum) { return Floats(-Bits(sum)); }
-  static MASKSCORE_INLINE Floats value(Floats sum) { return __builtin_convertvector(Ints(sum), Floats); }
+  static MASKSCORE_INLINE Floats value(Floats sum) {
+    return __builtin_convertvector(Ints(sum), Floats);
+  }
 };
 
 // Rows are scaled to a length of 46,000, so by Cauchy-Schwarz no product leaves int32. A typical
@@ -98,7 +104,9 @@ struct Int16 : Integers<uint16_t> {
   static constexpr bool kPaired = Paired, kIsFast = kHasVnni || kLanes == 8;
   static constexpr int kLeftOffset = 0;
 
-  static float step(float peak, float length) { return max(peak / (Paired ? 16383 : 32767), length / 46000); }
+  static float step(float peak, float length) {
+    return max(peak / (Paired ? 16383 : 32767), length / 46000);
+  }
 
   static MASKSCORE_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #ifdef MASKSCORE_VNNI
@@ -139,17 +147,16 @@ constexpr int words_for(int width) {
 // Writes the words of x - base, and returns their scale, which is NaN if the row holds one.
 // `base` may be null. `work` has room for the row in whole blocks.
 template <class Format>
-float quantize(const float* x, const float* base, int width, int offset, float* work, float* words) {
+float quantize(const float* x, const float* base, int width, int offset, float* work,
+               float* words) {
   constexpr bool kRotates = Format::kPerWord > 1;
   Floats peak{}, squares{};
-  for (int start = 0; start < width; start += kBlock) {
-    Block v = {};
-    const auto read = [&](int size) __attribute__((always_inline)) {
-      for_vectors(size, [&](int i, int count) __attribute__((always_inline)) {
-        v[i / kLanes] = load(x + start + i, count) - (base ? load(base + start + i, count) : Floats{});
-      });
-    };
-    start + kBlock <= width ? read(kBlock) : read((width - start) % kBlock);
+  const auto take_block = [&](int start, const float* from, const float* less) __attribute__((always_inline)) {
+    Block v;
+#pragma GCC unroll 32
+    for (int i = 0; i < kBlockVectors; ++i) {
+      v[i] = less ? load(from + i * kLanes) - load(less + i * kLanes) : load(from + i * kLanes);
+    }
     if (kRotates) rotate(v);
     Floats block_peak{}, block_squares{};
 #pragma GCC unroll 32
@@ -160,6 +167,14 @@ float quantize(const float* x, const float* base, int width, int offset, float* 
     }
     peak = max(peak, block_peak);
     squares += block_squares;
+  };
+  int start = 0;
+  for (; start + kBlock <= width; start += kBlock) {
+    base ? take_block(start, x + start, base + start) : take_block(start, x + start, nullptr);
+  }
+  if (start < width) {
+    for (int i = start; i < start + kBlock; ++i) work[i] = i < width ? x[i] - (base ? base[i] : 0) : 0;
+    take_block(start, work + start, nullptr);
   }
   const float length = __builtin_sqrtf(sum(squares));
   const float step = Format::step(highest_lane(peak), length), factor = reciprocal(step);

@@ -14,10 +14,12 @@ constexpr int kSlice = 128 * kTileRows<HeadFormat>;
 
 inline int head_words(int width) { return words_for<HeadFormat>(width); }
 
-inline void quantize_for_head(const float* x, float* words, float* scales, int64_t rows, int width, int threads) {
+inline void quantize_for_head(const float* x, float* words, float* scales, int64_t rows, int width,
+                              int threads) {
   const Scratch<float> work(threads, round_up(width, kBlock));
   for_rows(rows, threads, [&](int64_t row) {
-    scales[row] = quantize<HeadFormat>(x + row * width, nullptr, width, 0, work[this_thread()], words + row * head_words(width));
+    scales[row] = quantize<HeadFormat>(x + row * width, nullptr, width, 0, work[this_thread()],
+                                       words + row * head_words(width));
   });
 }
 
@@ -96,8 +98,8 @@ inline void head(const float* x, const float* weight, const float* words, const 
     const int64_t first_id = slice * kSlice, ids = min<int64_t>(kSlice, vocabulary - first_id);
     const int64_t first = panel * kPanel, count = min<int64_t>(kPanel, reads - first);
     const Left rows = {(words ? words : weight) + first_id * depth, depth};
-    (words ? multiply<HeadFormat> : multiply<Float32<false>>)(rows, read_panels[panel], tiles[thread], ids, count,
-                                               depth);
+    (words ? multiply<HeadFormat> : multiply<Float32<false>>)(rows, read_panels[panel],
+                                                              tiles[thread], ids, count, depth);
 
     for_vectors(count, [&](int offset, int lanes) {
       float* tile = tiles[thread] + offset;
@@ -105,8 +107,7 @@ inline void head(const float* x, const float* weight, const float* words, const 
       const Floats read_scale = words ? load(read_scales[0] + read, lanes) : Floats{};
       for (int i = 0; i < ids; ++i) {
         Floats sum = load(tile + i * kPanel);
-        if (words)
-          sum = HeadFormat::value(sum) * read_scale * scales[first_id + i];
+        if (words) sum = HeadFormat::value(sum) * read_scale * scales[first_id + i];
         store(tile + i * kPanel, sum + bias[first_id + i]);
       }
       Ints wanted{};

@@ -31,8 +31,8 @@ struct ProductKernels {
 };
 
 using Attend = void(const float* queries, const float* keys, const float* values, int64_t stride,
-                 const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-                 float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
+                    const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
+                    float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
 
 struct Kernels {
   const char* name;
@@ -57,7 +57,8 @@ struct Kernels {
                int vocabulary, int width, int threads);
 
   int (*head_words)(int width);
-  void (*quantize_for_head)(const float* x, float* words, float* scales, int64_t rows, int width, int threads);
+  void (*quantize_for_head)(const float* x, float* words, float* scales, int64_t rows, int width,
+                            int threads);
 
   ProductKernels fp32, int16, int8, int7;
 };

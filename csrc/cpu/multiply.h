@@ -43,7 +43,8 @@ MASKSCORE_INLINE void multiply_registers(Left a, const float* b, float* c, int d
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
         if constexpr (pair) {
-          Format::add_product(sums[r][v], Format::add_elements(a0, b1[v]), Format::add_elements(a1, b0[v]));
+          Format::add_product(sums[r][v], Format::add_elements(a0, b1[v]),
+                              Format::add_elements(a1, b0[v]));
         } else {
           Format::add_product(sums[r][v], a0, b0[v]);
         }
@@ -65,15 +66,18 @@ MASKSCORE_INLINE void multiply_registers(Left a, const float* b, float* c, int d
 }
 
 template <class Format, int DepthStride, int Rows, int Vectors>
-void multiply_edge(Left a, const float* b, float* c, int rows, int vectors, int depth, Ahead ahead) {
+void multiply_edge(Left a, const float* b, float* c, int rows, int vectors, int depth,
+                   Ahead ahead) {
   if constexpr (Rows > 1) {
     if (rows < Rows) {
-      return multiply_edge<Format, DepthStride, Rows - 1, Vectors>(a, b, c, rows, vectors, depth, ahead);
+      return multiply_edge<Format, DepthStride, Rows - 1, Vectors>(a, b, c, rows, vectors, depth,
+                                                                   ahead);
     }
   }
   if constexpr (Vectors > 1) {
     if (vectors < Vectors) {
-      return multiply_edge<Format, DepthStride, Rows, Vectors - 1>(a, b, c, rows, vectors, depth, ahead);
+      return multiply_edge<Format, DepthStride, Rows, Vectors - 1>(a, b, c, rows, vectors, depth,
+                                                                   ahead);
     }
   }
   multiply_registers<Format, DepthStride, Rows, Vectors>(a, b, c, depth, ahead);
@@ -81,18 +85,22 @@ void multiply_edge(Left a, const float* b, float* c, int rows, int vectors, int 
 
 // Out of line, so that the caller's variables do not crowd the loop's pointers out of registers.
 template <class Format, int DepthStride>
-__attribute__((noinline)) void multiply_whole(Left a, const float* b, float* c, int depth, const char* ahead, int64_t step) {
-  multiply_registers<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, depth, {ahead, step});
+__attribute__((noinline)) void multiply_whole(Left a, const float* b, float* c, int depth,
+                                              const char* ahead, int64_t step) {
+  multiply_registers<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, depth,
+                                                                           {ahead, step});
 }
 
 // The first tile of `multiply`.
 template <class Format, int DepthStride = 1>
-MASKSCORE_INLINE void multiply_tile(Left a, const float* b, float* c, int rows, int columns, int depth, Ahead ahead) {
+MASKSCORE_INLINE void multiply_tile(Left a, const float* b, float* c, int rows, int columns,
+                                    int depth, Ahead ahead) {
   const int vectors = ceil_div(columns, kLanes);
   if (rows >= kTileRows<Format> && vectors == kTileVectors) {
     return multiply_whole<Format, DepthStride>(a, b, c, depth, ahead.data, ahead.step);
   }
-  multiply_edge<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, rows, vectors, depth, ahead);
+  multiply_edge<Format, DepthStride, kTileRows<Format>, kTileVectors>(a, b, c, rows, vectors, depth,
+                                                                      ahead);
 }
 
 // c[rows, columns] = a[rows, depth] b[depth, columns]. b and c are panels: their rows are kPanel
@@ -104,7 +112,8 @@ void multiply(Left a, const float* b, float* c, int rows, int columns, int depth
     const float* tile = a.data + row * a.row_stride;
     const Ahead next_tile = {reinterpret_cast<const char*>(tile + kRows * a.row_stride),
                              DepthStride == 1 ? 4 * kRows : 0};
-    multiply_tile<Format, DepthStride>({tile, a.row_stride}, b, c + row * kPanel, rows - row, columns, depth, next_tile);
+    multiply_tile<Format, DepthStride>({tile, a.row_stride}, b, c + row * kPanel, rows - row,
+                                       columns, depth, next_tile);
   }
 }
 
@@ -123,9 +132,11 @@ Floats prepare_left(float* words, int depth) {
         const int i = start + part * kLanes;
         if (i >= paired) break;
         const Ints index = lane_numbers() + part * kLanes, inside = index < paired - start;
-        const Bits first = Bits(inside & (index % 3 == 0)), second = Bits(inside & (index % 3 == 1));
+        const Bits first = Bits(inside & (index % 3 == 0)),
+                   second = Bits(inside & (index % 3 == 1));
         const Floats here = load(words + i), next = shift_lanes(here, load(words + i + kLanes));
-        Format::add_product(totals[part], Floats(Bits(here) & first), Floats((Bits(next) ^ kOffsets) & first));
+        Format::add_product(totals[part], Floats(Bits(here) & first),
+                            Floats((Bits(next) ^ kOffsets) & first));
         // A pair's second word goes to the signed side of the instruction.
         if (kOffsets) store(words + i, Floats(Bits(here) ^ (second & kOffsets)));
       }

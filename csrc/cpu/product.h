@@ -9,7 +9,8 @@
 
 namespace maskscore::cpu::MASKSCORE_ISA {
 
-// A packed panel: its words, then a row of scales, then minus what each column alone adds to its sums.
+// A packed panel: its words, then a row of scales, then minus what each column alone adds to its
+// sums.
 template <class Format>
 constexpr int64_t panel_words(int inputs) {
   return int64_t{words_for<Format>(inputs) + 2} * kPanel;
@@ -41,7 +42,8 @@ void pack(const float* weight, float* packed, int outputs, int inputs, int threa
     pack_transposed(rows[thread], depth, kPanel, depth, panel);
     float* own_terms = scales + kPanel;
     multiply<Format>({zero_row[0], 0}, panel, own_terms, 1, kPanel, depth);
-    for (int i = 0; i < kPanel; i += kLanes) store(own_terms + i, Format::negate(load(own_terms + i)));
+    for (int i = 0; i < kPanel; i += kLanes)
+      store(own_terms + i, Format::negate(load(own_terms + i)));
   });
 }
 
@@ -67,7 +69,7 @@ struct Operands {
   Scratch<float> words, work;
 };
 
-constexpr int kMostRows = 120;    // of a block
+constexpr int kMostRows = 150;    // of a block
 constexpr int kSliceWords = 384;  // of depth at once, so that a panel's part stays in L2
 
 // Threads that work on one selection: all of them, or one alone.
@@ -84,6 +86,7 @@ void project_rows(const Product& product, int activation, Selection selection, I
   const int64_t stride = operands.stride(inputs);
   for_rows(selection.count, team.threads, [&](int64_t i) {
     const float* base = product.base_x ? product.base_x + selection.base_row(i) * inputs : nullptr;
+    prefetch(in(min(i + 2, selection.count - 1)), min(inputs, 1024));
     float *words = left + i * stride, *work = operands.work[team.index + this_thread()];
     words[depth] = quantize<Format>(in(i), base, inputs, Format::kLeftOffset, work, words);
     store(words + depth + 1, prepare_left<Format>(words, depth), 1);
@@ -96,7 +99,8 @@ void project_rows(const Product& product, int activation, Selection selection, I
     const int64_t first = task % parts * kMostRows, stop = min(first + kMostRows, selection.count);
     const int64_t column = task / parts * kPanel;
     const int columns = min<int64_t>(kPanel, outputs - column);
-    const float *panel = product.packed + task / parts * panel_size, *scales = panel + depth * kPanel;
+    const float *panel = product.packed + task / parts * panel_size,
+                *scales = panel + depth * kPanel;
     const int64_t step = min<int64_t>(32, ceil_div(4 * kPanel, ceil_div(stop - first, kRows)));
     alignas(64) float sums[kRows * kPanel], earlier[kMostRows * kPanel];
 
@@ -109,12 +113,12 @@ void project_rows(const Product& product, int activation, Selection selection, I
         const float* addends[kRows] = {};
         float* results[kRows] = {};
         for (int r = 0; last && r < rows; ++r) {
-          addends[r] = column + (product.base_out ? product.base_out + selection.base_row(tile + r) * outputs : product.bias);
+          addends[r] =
+              column + (product.base_out ? product.base_out + selection.base_row(tile + r) * outputs
+                                         : product.bias);
           results[r] = column + out(tile + r);
-          for (int i = 0; i < kPanel; i += kFloatsPerLine) {
-            __builtin_prefetch(addends[r] + i, 0, 2);
-            __builtin_prefetch(results[r] + i, 0, 2);
-          }
+          prefetch(addends[r], kPanel);
+          prefetch(results[r], kPanel);
         }
         multiply_tile<Format>({left + tile * stride + k, stride}, panel + k * kPanel, sums, rows,
                               columns, words, next_slice);
@@ -126,18 +130,22 @@ void project_rows(const Product& product, int activation, Selection selection, I
           const float *addend = addends[r], row_scale = *row_end;
           float* result = results[r];
           const Floats row_term = splat_word(row_end + 1);
-          const auto finish = [&](int i, int lanes, int how) __attribute__((always_inline)) {
+          const auto sum = [&](int i) __attribute__((always_inline)) {
             const Floats before = k ? load(kept + i) : Format::add_sums(load(scales + kPanel + i), row_term);
-            const Floats sum = Format::add_sums(load(sums + r * kPanel + i), before);
-            if (!last) return store(kept + i, sum);
-            const Floats y = Format::value(sum) * (load(scales + i) * row_scale) + load(addend + i, lanes);
-            store(result + i, activated(y, how), lanes);
+            return Format::add_sums(load(sums + r * kPanel + i), before);
           };
-          if (columns == kPanel && last && activation == kGelu) {
-#pragma GCC unroll 4
-            for (int i = 0; i < kPanel; i += kLanes) finish(i, kLanes, kGelu);
+          const auto value = [&](int i, int lanes) __attribute__((always_inline)) {
+            return Format::value(sum(i)) * (load(scales + i) * row_scale) + load(addend + i, lanes);
+          };
+          if (!last) {
+            for (int i = 0; i < columns; i += kLanes) store(kept + i, sum(i));
+          } else if (columns == kPanel) {
+            Floats y[kTileVectors];
+            for (int v = 0; v < kTileVectors; ++v) y[v] = value(v * kLanes, kLanes);
+            activate_all(y, activation);
+            for (int v = 0; v < kTileVectors; ++v) store(result + v * kLanes, y[v]);
           } else {
-            for_vectors(columns, [&](int i, int lanes) __attribute__((always_inline)) { finish(i, lanes, activation); });
+            for_vectors(columns, [&](int i, int lanes) { store(result + i, activated(value(i, lanes), activation), lanes); });
           }
         }
       }
@@ -213,6 +221,7 @@ void finish_layer(const float* context, const float* residual, const Product* ou
 
     project_rows<Format>(*output, kNone, part, in, middle, operands, team);
     for_rows(size, team.threads, [&](int64_t i) {
+      prefetch(residual + part.row(min(i + 2, size - 1)) * width, width);
       add_norm_row(middle(i), residual + part.row(i) * width, first_gain, first_shift,
                    first_epsilon, middle(i), width);
     });

@@ -71,6 +71,10 @@ MASKSCORE_INLINE void store(float* to, Floats x, int count = kLanes) {
   std::memcpy(to, &x, count * sizeof(float));
 }
 
+MASKSCORE_INLINE void prefetch(const float* from, int count) {
+  for (int i = 0; i < count; i += kFloatsPerLine) __builtin_prefetch(from + i, 0, 2);
+}
+
 // Calls body(start, count) along a row. Once inlined, count is a constant in all but the tail.
 template <class Body>
 MASKSCORE_INLINE void for_vectors(int width, Body body) {
@@ -105,7 +109,9 @@ template <int From>
 MASKSCORE_INLINE Floats zip(Floats a, Floats b) {
   return shuffle<interleaved<From>>(a, b, EachLane{});
 }
-MASKSCORE_INLINE Floats shift_lanes(Floats a, Floats b) { return shuffle<following>(a, b, EachLane{}); }
+MASKSCORE_INLINE Floats shift_lanes(Floats a, Floats b) {
+  return shuffle<following>(a, b, EachLane{});
+}
 MASKSCORE_INLINE Ints lane_numbers() { return numbers(EachLane{}); }
 
 // Every lane of the result holds the combination of all.
@@ -135,19 +141,33 @@ MASKSCORE_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
+// Long formulas go stage by stage over several vectors, so that their latencies overlap.
+template <int N, class Stage>
+MASKSCORE_INLINE void each(Stage stage) {
+#pragma GCC unroll 8
+  for (int i = 0; i < N; ++i) stage(i);
+}
+
 // 2^x for x < 127, within 2e-7 of its value. The floor keeps subnormals, which are slow, out of
 // later products. NaN stays NaN.
-MASKSCORE_INLINE Floats exp2(Floats x) {
+template <int N>
+MASKSCORE_INLINE void exp2(Floats (&x)[N]) {
   constexpr float kRounder = 12582912.f + 127.f;  // leaves round(x) + 127 in the low bits
-  x = max(splat(-64.f), x);
-  const Floats rounded = x + kRounder;
-  const Floats f = x - (rounded - kRounder);
-  Floats p = f * 1.3264727e-3f + 9.6715126e-3f;
-  p = p * f + 5.5507337e-2f;
-  p = p * f + 0.24022242f;
-  p = p * f + 0.69314698f;
-  p = p * f + 1.f;
-  return p * Floats(Bits(rounded) << 23);
+  Floats rounded[N], p[N];
+  each<N>([&](int i) { x[i] = max(splat(-64.f), x[i]), rounded[i] = x[i] + kRounder; });
+  each<N>([&](int i) { x[i] -= rounded[i] - kRounder; });
+  each<N>([&](int i) { p[i] = x[i] * 1.3264727e-3f + 9.6715126e-3f; });
+  each<N>([&](int i) { p[i] = p[i] * x[i] + 5.5507337e-2f; });
+  each<N>([&](int i) { p[i] = p[i] * x[i] + 0.24022242f; });
+  each<N>([&](int i) { p[i] = p[i] * x[i] + 0.69314698f; });
+  each<N>([&](int i) { p[i] = p[i] * x[i] + 1.f; });
+  each<N>([&](int i) { x[i] = p[i] * Floats(Bits(rounded[i]) << 23); });
+}
+
+MASKSCORE_INLINE Floats exp2(Floats x) {
+  Floats one[] = {x};
+  exp2(one);
+  return one[0];
 }
 
 }  // namespace maskscore::cpu::MASKSCORE_ISA

@@ -41,6 +41,10 @@ class Weights:
         return len(self.embeddings.words)
 
     @property
+    def width(self) -> int:
+        return self.embeddings.words.shape[1]
+
+    @property
     def longest_window(self) -> int:
         return len(self.embeddings.positions)
 

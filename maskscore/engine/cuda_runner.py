@@ -42,6 +42,7 @@ class CudaRunner(Runner):
     asynchronous = True
     chunk_size = 1 << 17
     kept_logits = 1 << 27
+    probe_texts = None  # a probe costs little here, and a needless fp32 costs much
 
     def __init__(self, weights: Weights, device: torch.device, arithmetic: Arithmetic) -> None:
         self._stream = torch.cuda.Stream(device)
@@ -54,7 +55,7 @@ class CudaRunner(Runner):
             self.ops.fallbacks.append("graphs")
 
     @staticmethod
-    def candidates(precision: str) -> list[Arithmetic]:
+    def candidates(precision: str, weights: Weights) -> list[Arithmetic]:
         return [] if precision == "exact" else [FP16]
 
     def _make_ops(self) -> CudaOps:

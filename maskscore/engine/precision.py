@@ -36,7 +36,8 @@ PROMISES = {
     "fast": Promise(0.04, 0.25),
 }
 
-# Rounding shows most in short texts, at tokens that the model does not expect.
+# Rounding shows most in short texts, at tokens that the model does not expect. A small probe takes
+# only the oddest texts, which come first, to make up for its chance of missing something.
 _PROBE_TEXTS = (
     "Whose cousin salted those twelve lamps, Nora?",
     "“Eat no maps,” the tired bridge said.",
@@ -44,14 +45,32 @@ _PROBE_TEXTS = (
     "It rains upward in my third piano.",
     "Who did 47 owls sue before lunch?",
     "Glass sleeps; we vote for soup again!",
+    "The baker hid a ladder behind some goats.",
+    "What had Irene sold without washing it?",
+    "No senator can forget about himself.",
+    "Those nephews haven't annoyed a glacier.",
+    "A truck that Omar likes is melting.",
+    "Most pianos shrank in 1874.",
+    "She put the letter back on the desk.",
+    "“Where have you been?” he asked.",
+    "The river floods almost every spring.",
+    "Prices rose by four percent last year.",
+    "I could not think of anything to say.",
+    "They walked home along the old road.",
+    "The church was rebuilt after the war.",
+    "You should have told me about it.",
+    "His brother works at the hospital.",
+    "Water boils sooner at high altitudes.",
+    "We waited, but nobody came.",
+    "The team lost its first three games.",
 )
 _PROBE_TOKENS = 9  # of each text
 _MARGIN = 0.8  # the share of the promise that the probe may use
 
 
-def _probe_plan(tokenizer: Tokenizer, weights: Weights) -> Plan:
+def _probe_plan(tokenizer: Tokenizer, weights: Weights, texts: int | None) -> Plan:
     items = []
-    for encoding in tokenizer.encode(list(_PROBE_TEXTS)):
+    for encoding in tokenizer.encode(list(_PROBE_TEXTS[:texts])):
         ids = np.array(encoding.ids[:_PROBE_TOKENS], np.int64) % weights.vocabulary
         items.append(Ids(ids, np.arange(len(ids)), np.arange(len(ids))))
     return make_plan(from_ids(items), tokenizer, "token", weights.longest_window)
@@ -60,8 +79,8 @@ def _probe_plan(tokenizer: Tokenizer, weights: Weights) -> Plan:
 def choose_runner(
     kind: type[Runner], weights: Weights, tokenizer: Tokenizer, device: torch.device, precision: str
 ) -> Runner:
-    if candidates := kind.candidates(precision):
-        plan = _probe_plan(tokenizer, weights)
+    if candidates := kind.candidates(precision, weights):
+        plan = _probe_plan(tokenizer, weights, kind.probe_texts)
 
         def probe(runner: Runner) -> np.ndarray:
             return steps.start(runner, plan, Request())()["logprobs"]

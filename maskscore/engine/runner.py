@@ -27,6 +27,7 @@ class Runner:
     asynchronous = False
     chunk_size = 1 << 13  # characters that are tokenised and planned together
     kept_logits = 1 << 24  # at once, where a request needs them
+    probe_texts: int | None = 6  # None for all of them
 
     def __init__(self, weights: Weights, device: torch.device, arithmetic: Arithmetic) -> None:
         self.device, self.arithmetic = device, arithmetic
@@ -38,7 +39,7 @@ class Runner:
         self.most_reads_with_logits = self.kept_logits // weights.vocabulary
 
     @staticmethod
-    def candidates(precision: str) -> list[Arithmetic]:
+    def candidates(precision: str, weights: Weights) -> list[Arithmetic]:
         """What might keep the promise and is faster than fp32, fastest first."""
         return []
 
@@ -53,9 +54,12 @@ class Runner:
         return ops
 
     def _budget(self, weights: Weights) -> Budget:
-        # Enough rows to repay a pass over the weights, and few enough to stay in cache. The head
-        # waits for many batches' reads, because its weights are the largest.
-        return Budget(rows=max(1024, 256 * torch.get_num_threads()), reads=256, batches=256)
+        # Enough rows to repay a pass over the weights, and few enough to stay in cache. With deltas
+        # the masked rows make a pass of their own. The head waits for many batches' reads, because
+        # its weights are the largest.
+        rows = max(torch.get_num_threads(), 2) * (1024 if self.arithmetic.deltas else 512)
+        rows = min(rows * max(768 // weights.width, 1), 8192)
+        return Budget(rows=rows, reads=rows // 4, batches=256)
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -73,7 +73,7 @@ class Deltas(NamedTuple):
     tape: Tape
     base_rows: Tensor  # for each row of the batch
     near_rows: Tensor
-    far_rows: Tensor  # too unlike their base for 8 bits: the masks, and very short texts
+    far_rows: Tensor  # too unlike their base for 8 bits: masks, and short or much hidden texts
 
 
 @dataclass(frozen=True, eq=False)

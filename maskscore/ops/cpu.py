@@ -10,6 +10,7 @@ from torch import Tensor
 from maskscore.errors import check_choice
 from maskscore.ops.batch import Batch
 from maskscore.ops.native import NativeOps, extension
+from maskscore.ops.pool import Pool
 from maskscore.ops.reference import HeadResult
 from maskscore.ops.weights import ACTIVATIONS, Embeddings, Linear, Norm
 
@@ -46,18 +47,21 @@ class QuantizedDecoder(Linear):
 
 
 class CpuOps(NativeOps):
-    def __init__(self) -> None:
+    def __init__(self, prepack: bool = True) -> None:
+        """Packing the weights does not repay its time in a single pass."""
         super().__init__(torch.device("cpu"), torch.float32)
         self._instruction_set, self._native = instruction_set()
-        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it
-        # hands each layer's activations back to the kernel, and faults them in again.
-        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+        self._prepack = prepack
+        self._pool = Pool()
         self._attend = self._native.attend
         self._onednn = _has_onednn()
         self.kernels = f"C++ {self._instruction_set} and {'oneDNN' if self._onednn else 'BLAS'}"
 
+    def _empty(self, *shape: int) -> Tensor:
+        return self._pool.empty(*shape)
+
     def pack(self, linear: Linear) -> Linear:
-        if not self._onednn:
+        if not (self._onednn and self._prepack):
             return linear
         weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
         return Linear(weight, linear.bias)
@@ -107,7 +111,7 @@ class CpuOps(NativeOps):
 
     def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
         shape, width = batch.shape, qkv.shape[1] // 3
-        out = qkv.new_empty((shape.rows, width))
+        out = self._empty(shape.rows, width)
         queries = self._values(qkv, shape.rows, 3 * width)
         keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
         starts = self._indices(batch.device.row_starts, shape.copies + 1)
@@ -119,7 +123,7 @@ class CpuOps(NativeOps):
 
     def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
         shape, width = batch.shape, x.shape[1]
-        out = torch.empty_like(probes)
+        out = self._empty(*probes.shape)
         rows = self._values(x, shape.rows, width)
         self._native.attend(
             *(self._values(probes, shape.reads, heads * width), rows, rows, width),

@@ -45,16 +45,16 @@ class FormatOps(CpuOps):
         outputs, inputs = linear.weight.shape
         weight, panels = self._values(linear.weight, outputs, inputs), {}
         for name, kernels in self._formats.items():
-            panels[name] = linear.weight.new_empty(kernels.packed_words(outputs, inputs))
+            panels[name] = self._empty(kernels.packed_words(outputs, inputs))
             kernels.pack(weight, panels[name].data_ptr(), outputs, inputs, torch.get_num_threads())
         plain = torch.empty(0) if self._direct_is_own else super().pack(linear).weight
         return _Packed(plain, linear.bias, inputs, panels)
 
     def pack_decoder(self, decoder: Linear) -> Linear:
-        if self._arithmetic.direct == "fp32":
+        if not self._arithmetic.integer_formats:
             return decoder
         vocabulary, width = decoder.weight.shape
-        words = decoder.weight.new_empty((vocabulary, self._native.head_words(width)))
+        words = self._empty(vocabulary, self._native.head_words(width))
         scales = decoder.weight.new_empty(vocabulary)
         self._native.quantize_for_head(
             *(self._values(decoder.weight, vocabulary, width), words.data_ptr(), scales.data_ptr()),
@@ -73,13 +73,13 @@ class FormatOps(CpuOps):
     def _project(self, batch: Batch | None, x: Tensor, linear: Linear, activation: str | None) -> Tensor:
         if batch and batch.recording is not None:
             out = self._project(None, x, linear, None)
-            batch.recording[linear] = x, out.clone()
+            batch.recording[linear] = x, self._empty(*out.shape).copy_(out)
             return self._activate(out, activation)
         deltas = batch.deltas if batch else None
         if not (deltas or self._direct_is_own):
             return self._activate(super().project(None, x, linear), activation)
 
-        out = x.new_empty((len(x), len(linear.bias)))
+        out = self._empty(len(x), len(linear.bias))
         for name, selection in self._selections(deltas, out):
             product = self._product(name, linear, deltas)
             self._formats[name].project(
@@ -95,7 +95,7 @@ class FormatOps(CpuOps):
         if (batch and batch.recording is not None) or not (deltas or self._direct_is_own):
             return super().finish_layer(batch, context, x, tail)
 
-        rows, width, out = len(x), len(tail.output.bias), torch.empty_like(x)
+        rows, width, out = len(x), len(tail.output.bias), self._empty(*x.shape)
         for name, selection in self._selections(deltas, out):
             output, up, down = (self._product(name, p, deltas) for p in (tail.output, tail.up, tail.down))
             self._formats[name].finish_layer(

@@ -28,6 +28,9 @@ def address(tensor: Tensor | None, device: torch.device, dtype: torch.dtype, *sh
 class NativeOps(ReferenceOps):
     """The arguments that the C++ and CUDA kernels have in common."""
 
+    def _empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
+
     def _values(self, tensor: Tensor | None, *shape: int) -> int:
         return address(tensor, self.device, self.dtype, *shape)
 
@@ -42,7 +45,7 @@ class NativeOps(ReferenceOps):
 
     def _embed_arguments(self, batch: Batch, tables: Embeddings) -> tuple[Tensor, tuple]:
         rows, width = batch.shape.sources, tables.words.shape[1]
-        out = tables.words.new_empty((rows, width))
+        out = self._empty(rows, width)
         return out, (
             self._indices(batch.device.source_ids, rows),
             self._indices(batch.device.source_positions, rows),
@@ -56,7 +59,7 @@ class NativeOps(ReferenceOps):
 
     def _expand_arguments(self, batch: Batch, sources: Tensor) -> tuple[Tensor, tuple]:
         shape, width = batch.shape, sources.shape[1]
-        out = sources.new_empty((shape.rows, width))
+        out = self._empty(shape.rows, width)
         return out, (
             self._values(sources, shape.sources, width),
             self._indices(batch.device.copies, 4 * shape.copies),

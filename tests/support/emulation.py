@@ -115,6 +115,7 @@ def emulate(patch, cuda_kernels):
     interpreter.repair(patch)
     patch.setattr(GridExecutor, "__call__", capturable(GridExecutor.__call__))
     patch.setattr(cuda, "_native", lambda: cuda_kernels)
+    patch.setattr(CudaRunner, "probe_texts", 1)
     patch.setitem(backend.RUNNERS, "cpu", CudaRunner)
 
     stand_ins = {
