@@ -28,7 +28,12 @@ class MaskedRow(torch.nn.Module):
         self.body = model.base_model
         head = [part for part in model.children() if part is not self.body]
         if model.config.model_type == "distilbert":
-            head = [model.vocab_transform, model.activation, model.vocab_layer_norm, model.vocab_projector]
+            head = [
+                model.vocab_transform,
+                model.activation,
+                model.vocab_layer_norm,
+                model.vocab_projector,
+            ]
         self.head = torch.nn.Sequential(*head)
 
     def forward(self, ids, positions, targets):
@@ -76,7 +81,9 @@ def in_onnx_runtime(name, device, length):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         shapes = [{0: torch.export.Dim.DYNAMIC}] * 3
-        torch.onnx.export(module(name), example(length, 2), path, input_names=names, dynamic_shapes=shapes)
+        torch.onnx.export(
+            module(name), example(length, 2), path, input_names=names, dynamic_shapes=shapes
+        )
         session = runtime.InferenceSession(path, options)
 
     def run(size, copies):
@@ -102,7 +109,9 @@ def in_openvino(name, device, length, *, dtype):
 
     def run(queue, size, copies):
         results = {}
-        queue.set_callback(lambda done, i: results.update({i: done.get_output_tensor().data.copy()}))
+        queue.set_callback(
+            lambda done, i: results.update({i: done.get_output_tensor().data.copy()})
+        )
         for index, batch in enumerate(batches(copies, size)):
             queue.start_async(batch, index)
         queue.wait_all()
@@ -117,7 +126,9 @@ def in_openvino(name, device, length, *, dtype):
                 "NUM_STREAMS": streams,
                 "INFERENCE_NUM_THREADS": threads,
             }
-            queue = openvino.AsyncInferQueue(openvino.Core().compile_model(model, "CPU", settings), streams)
+            queue = openvino.AsyncInferQueue(
+                openvino.Core().compile_model(model, "CPU", settings), streams
+            )
             yield f"batch {size}, {streams} streams", size * streams, partial(run, queue, size)
 
 

@@ -21,7 +21,10 @@ void bind(py::module_& module, const char* name, Result (*kernel)(Parameters...)
 
 py::dict bind_formats(py::module_& parent, const cpu::Kernels& kernels) {
   py::dict formats;
-  for (const auto& [name, format] : {std::pair{"fp32", kernels.fp32}, {"int16", kernels.int16}, {"int8", kernels.int8}, {"int7", kernels.int7}}) {
+  for (const auto& [name, format] : {std::pair{"fp32", kernels.fp32},
+                                     {"int16", kernels.int16},
+                                     {"int8", kernels.int8},
+                                     {"int7", kernels.int7}}) {
     if (!format.project) continue;
     py::module_ module = parent.def_submodule(name);
     bind(module, "packed_words", format.packed_words);

@@ -1,7 +1,6 @@
 """`load`, and the verbs of a `Model`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, overload
 
 import numpy as np
@@ -59,10 +58,8 @@ class Model:
         self._source, self._device_argument, self._device = source, device, find_device(device)
         self._tokenizer_is_stored = tokenizer is None and isinstance(source, Stored)
         limit_threads_if_forked()
-        with ThreadPoolExecutor(1) as pool:  # a large vocabulary takes as long as the weights
-            reading = pool.submit(lambda: tokenizer or source.tokenizer())
-            weights = source.weights()
-            self._tokenizer = reading.result()
+        weights = source.weights()
+        self._tokenizer = tokenizer or source.tokenizer()
         self._names = self._tokenizer.names(weights.vocabulary)
         frame = self._tokenizer.opening + self._tokenizer.closing
         self._check_fit(np.array([self._tokenizer.mask_id, *frame]))

@@ -83,7 +83,7 @@ def test_tables(model):
     texts = scores.to_arrow().to_pydict()
     assert texts["pll"] == scores.pll.tolist() and texts["accuracy"][1] is None
     tokens = scores.to_arrow("token").to_pydict()
-    assert tokens["token"] == scores[0].tokens + ["a"] and tokens["row"][-1] == 2
+    assert tokens["token"] == [*scores[0].tokens, "a"] and tokens["row"][-1] == 2
     assert tokens["top_tokens"][0] == scores[0].top_tokens[0].tolist()
     words = scores.to_arrow("word").to_pydict()
     assert words["word"] == [*TEXT.split(), "a"] and words["start"][1] == 4

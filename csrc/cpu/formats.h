@@ -151,7 +151,8 @@ float quantize(const float* x, const float* base, int width, int offset, float* 
                float* words) {
   constexpr bool kRotates = Format::kPerWord > 1;
   Floats peak{}, squares{};
-  const auto take_block = [&](int start, const float* from, const float* less) __attribute__((always_inline)) {
+  const auto take_block = [&](int start, const float* from,
+                              const float* less) __attribute__((always_inline)) {
     Block v;
 #pragma GCC unroll 32
     for (int i = 0; i < kBlockVectors; ++i) {
@@ -173,7 +174,8 @@ float quantize(const float* x, const float* base, int width, int offset, float* 
     base ? take_block(start, x + start, base + start) : take_block(start, x + start, nullptr);
   }
   if (start < width) {
-    for (int i = start; i < start + kBlock; ++i) work[i] = i < width ? x[i] - (base ? base[i] : 0) : 0;
+    for (int i = start; i < start + kBlock; ++i)
+      work[i] = i < width ? x[i] - (base ? base[i] : 0) : 0;
     take_block(start, work + start, nullptr);
   }
   const float length = __builtin_sqrtf(sum(squares));

@@ -22,6 +22,19 @@ constexpr ProductKernels products() {
   return {};
 }
 
-extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA), embed, expand, activate, add_norm, attend<Float32<false>>, Int16<false>::kIsFast ? attend<Int16<false>> : nullptr, head, head_words, quantize_for_head, products<Float32<true>>(), products<Int16<kHasSpareAdders>>(), products<Int8<false>>(), products<Int8<true>>()};
+extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA),
+                                embed,
+                                expand,
+                                activate,
+                                add_norm,
+                                attend<Float32<false>>,
+                                Int16<false>::kIsFast ? attend<Int16<false>> : nullptr,
+                                head,
+                                head_words,
+                                quantize_for_head,
+                                products<Float32<true>>(),
+                                products<Int16<kHasSpareAdders>>(),
+                                products<Int8<false>>(),
+                                products<Int8<true>>()};
 
 }  // namespace maskscore::cpu::MASKSCORE_ISA

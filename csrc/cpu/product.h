@@ -131,7 +131,8 @@ void project_rows(const Product& product, int activation, Selection selection, I
           float* result = results[r];
           const Floats row_term = splat_word(row_end + 1);
           const auto sum = [&](int i) __attribute__((always_inline)) {
-            const Floats before = k ? load(kept + i) : Format::add_sums(load(scales + kPanel + i), row_term);
+            const Floats before =
+                k ? load(kept + i) : Format::add_sums(load(scales + kPanel + i), row_term);
             return Format::add_sums(load(sums + r * kPanel + i), before);
           };
           const auto value = [&](int i, int lanes) __attribute__((always_inline)) {
@@ -145,7 +146,9 @@ void project_rows(const Product& product, int activation, Selection selection, I
             activate_all(y, activation);
             for (int v = 0; v < kTileVectors; ++v) store(result + v * kLanes, y[v]);
           } else {
-            for_vectors(columns, [&](int i, int lanes) { store(result + i, activated(value(i, lanes), activation), lanes); });
+            for_vectors(columns, [&](int i, int lanes) {
+              store(result + i, activated(value(i, lanes), activation), lanes);
+            });
           }
         }
       }

@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from maskscore.cli.bench import bench
 from maskscore.cli.fill import fill
 from maskscore.cli.score import score
 from maskscore.display import printable
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(score)
 app.command()(fill)
+app.command()(bench)
 
 
 def _say(kind: str, message: object) -> None:

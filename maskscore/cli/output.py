@@ -16,12 +16,16 @@ from maskscore.errors import MaskscoreError
 Record = dict[str, Any]
 
 
-def check_output(path: Path | None) -> None:
+class Figure(str):
+    """A number that is already written out."""
+
+
+def check_output(path: Path | None, suffix: str = ".jsonl") -> None:
     """Called before the work, so that a mistake costs none."""
     if path is None:
         return
-    if path.suffix.lower() != ".jsonl":
-        raise MaskscoreError(f"Cannot write {path}: the name must end in .jsonl.")
+    if path.suffix.lower() != suffix:
+        raise MaskscoreError(f"Cannot write {path}: the name must end in {suffix}.")
     if path.exists():
         raise MaskscoreError(f"{path} already exists. Choose another name, or delete it.")
     if not path.parent.is_dir():
@@ -37,10 +41,14 @@ def write_records(records: Iterable[Record], path: Path | None) -> None:
     if path is None:
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()
-        return
+    else:
+        write_new(path, lines)
+
+
+def write_new(path: Path, parts: Iterable[bytes]) -> None:
     try:
         with path.open("xb") as file:
-            file.writelines(lines)
+            file.writelines(parts)
     except OSError as error:
         raise MaskscoreError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -59,7 +67,11 @@ def print_table(records: list[Record]) -> None:
     if not records:
         return
     columns = (
-        Column(name, justify="right" if isinstance(value, int | float) else "left", overflow="fold")
+        Column(
+            name,
+            justify="right" if isinstance(value, int | float | Figure) else "left",
+            overflow="fold",
+        )
         for name, value in records[0].items()
     )
     table = Table(*columns, box=None, pad_edge=False)

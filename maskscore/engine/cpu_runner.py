@@ -31,7 +31,8 @@ class CpuRunner(Runner):
         return [
             each
             for each in _CANDIDATES[precision]
-            if each.integer_formats <= formats and (weights.width >= _NARROWEST_FOR_DELTAS or not each.deltas)
+            if each.integer_formats <= formats
+            and (weights.width >= _NARROWEST_FOR_DELTAS or not each.deltas)
         ]
 
     @staticmethod

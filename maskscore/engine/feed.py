@@ -35,7 +35,9 @@ class DeltaFeed(Feed):
         starts = plan.window_starts
         first_copies = plan.copy_windows.searchsorted(np.arange(len(starts)))
         lengths, hidden = np.diff(plan.row_starts), plan.hide_stops - plan.hide_starts
-        self._is_far = (np.diff(first_copies) < FEWEST_COPIES)[plan.copy_windows] | (4 * hidden > lengths)
+        self._is_far = (np.diff(first_copies) < FEWEST_COPIES)[plan.copy_windows] | (
+            4 * hidden > lengths
+        )
         near_starts = running_total((lengths - hidden) * ~self._is_far)
         self._groups: dict[int, slice] = {}  # the windows, by the copy after their last
         self._tape: Tape = {}

@@ -1,4 +1,4 @@
-"""The CPU's own products, in the formats of csrc/cpu/formats.h: plain, or as differences from a recorded base."""
+"""The CPU's own products, in the formats of csrc/cpu/formats.h, with or without a base."""
 
 from collections.abc import Iterator
 from ctypes import Structure, addressof, c_int64, c_void_p
@@ -34,7 +34,7 @@ class FormatOps(CpuOps):
     def __init__(self, arithmetic: Arithmetic) -> None:
         super().__init__()
         self._arithmetic = arithmetic
-        self._formats = {name: self._native.formats[name] for name in arithmetic if name in self._native.formats}
+        self._formats = {name: f for name, f in self._native.formats.items() if name in arithmetic}
         self._direct_is_own = arithmetic.direct in self._formats
         if arithmetic.direct == "int16":
             self._attend = self._native.attend_int16
@@ -70,7 +70,9 @@ class FormatOps(CpuOps):
     ) -> Tensor:
         return self._project(batch, x, linear, activation)
 
-    def _project(self, batch: Batch | None, x: Tensor, linear: Linear, activation: str | None) -> Tensor:
+    def _project(
+        self, batch: Batch | None, x: Tensor, linear: Linear, activation: str | None
+    ) -> Tensor:
         if batch and batch.recording is not None:
             out = self._project(None, x, linear, None)
             batch.recording[linear] = x, self._empty(*out.shape).copy_(out)
@@ -90,14 +92,18 @@ class FormatOps(CpuOps):
             )
         return out
 
-    def finish_layer(self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail) -> Tensor:
+    def finish_layer(
+        self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail
+    ) -> Tensor:
         deltas = batch.deltas if batch else None
         if (batch and batch.recording is not None) or not (deltas or self._direct_is_own):
             return super().finish_layer(batch, context, x, tail)
 
         rows, width, out = len(x), len(tail.output.bias), self._empty(*x.shape)
         for name, selection in self._selections(deltas, out):
-            output, up, down = (self._product(name, p, deltas) for p in (tail.output, tail.up, tail.down))
+            output, up, down = (
+                self._product(name, p, deltas) for p in (tail.output, tail.up, tail.down)
+            )
             self._formats[name].finish_layer(
                 *(self._values(context, rows, width), self._values(x, rows, width)),
                 *(addressof(output), *self._norm_arguments(tail.attention_norm, width)),

@@ -13,7 +13,7 @@ from torch import Tensor
 from maskscore.ops.batch import Batch
 from maskscore.ops.weights import Embeddings, LayerTail, Linear, Norm
 
-_ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
@@ -93,9 +93,11 @@ class ReferenceOps:
     def project_activate(
         self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
     ) -> Tensor:
-        return _ACTIVATE[activation](self.project(batch, x, linear))
+        return ACTIVATE[activation](self.project(batch, x, linear))
 
-    def finish_layer(self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail) -> Tensor:
+    def finish_layer(
+        self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail
+    ) -> Tensor:
         x = self.add_norm(self.project(batch, context, tail.output), x, tail.attention_norm)
         inner = self.project_activate(batch, x, tail.up, tail.activation)
         return self.add_norm(self.project(batch, inner, tail.down), x, tail.final_norm)

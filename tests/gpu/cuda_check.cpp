@@ -28,7 +28,8 @@ bool check(int width) {
     for (int i = 0; i < width; ++i) mean += value(i) / width;
     for (int i = 0; i < width; ++i) variance += std::pow(value(i) - mean, 2) / width;
     for (int i = 0; i < width; ++i) {
-      const double error = double(rows[row * width + i]) - (2 * (value(i) - mean) / std::sqrt(variance) + 1);
+      const double error =
+          double(rows[row * width + i]) - (2 * (value(i) - mean) / std::sqrt(variance) + 1);
       if (!(std::abs(error) < (sizeof(T) == 2 ? 4e-3 : 1e-5))) return false;
     }
   }

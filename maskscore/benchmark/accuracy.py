@@ -1,0 +1,70 @@
+"""The error of each precision on a user's own texts."""
+
+import heapq
+import random
+from pathlib import Path
+
+import numpy as np
+
+from maskscore.benchmark.runs import Errors, TextCheck
+from maskscore.checkpoint.sources import Source
+from maskscore.engine.precision import PROMISES
+from maskscore.errors import MaskscoreError
+from maskscore.model import Model
+
+_NOT_PLAIN = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip")
+_MOST_OF_A_TEXT = 100  # tokens, so that the sample spreads over many texts
+
+
+def summarize(errors: np.ndarray) -> Errors:
+    size = np.abs(errors)
+    figures = (size.mean(), np.quantile(size, 0.99), size.max(), errors.mean())
+    return Errors(len(errors), *map(float, figures))
+
+
+def sample_lines(path: Path, count: int) -> list[str]:
+    """A seeded sample in random order. The file is never in memory whole."""
+    if path.suffix.lower() in _NOT_PLAIN:
+        raise MaskscoreError(f"{path} is not plain text. Give a .txt file with one text per line.")
+    draw = random.Random(0).random
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = heapq.nsmallest(count, filter(None, map(str.strip, file)), lambda _: draw())
+    except OSError as error:
+        raise MaskscoreError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise MaskscoreError(f"{path} is not UTF-8 ({error.reason}). Save it as UTF-8.") from error
+    if not lines:
+        raise MaskscoreError(f"{path} has no text. Give one text per line.")
+    return lines
+
+
+def check_on_texts(
+    source: Source, device: str, precisions: list[str], lines: list[str], tokens: int
+) -> list[TextCheck]:
+    """Against `exact`. Tokens are sampled in runs, since lone ones never go through deltas."""
+    tokenizer, draw = source.tokenizer(), random.Random(0).randint
+    texts, spans = [], []
+    for line in lines:
+        offsets = tokenizer.encode([line])[0].offsets
+        if count := min(len(offsets), _MOST_OF_A_TEXT):
+            first = draw(0, len(offsets) - count)
+            texts.append(line)
+            spans.append([(offsets[first][0], offsets[first + count - 1][1])])
+        if (tokens := tokens - count) <= 0:
+            break
+    if not texts:
+        raise MaskscoreError("The texts hold nothing that this model can score.")
+
+    def score(precision: str) -> tuple[np.ndarray, str]:
+        model = Model(source, device, precision, tokenizer)
+        scores = model.score(texts, spans=spans)
+        return np.concatenate([each.logprobs for each in scores]), model.backend.arithmetic
+
+    expected, checks = score("exact")[0], []
+    for precision in precisions:
+        if precision != "exact":
+            logprobs, arithmetic = score(precision)
+            kept = PROMISES[precision].is_kept(logprobs - expected)
+            checks.append(TextCheck(precision, arithmetic, kept, summarize(logprobs - expected)))
+    return checks

@@ -1,0 +1,62 @@
+"""Saved runs side by side, each against the first."""
+
+from typing import Any
+
+from maskscore.benchmark.chart import Bar
+from maskscore.benchmark.runs import Case, Run
+
+
+def machine_name(run: Run) -> str:
+    device, on_cpu = run.machine.get("device"), run.machine.get("device_type") == "cpu"
+    return f"{device}, {run.machine.get('threads')} threads" if on_cpu else str(device)
+
+
+def _conditions(run: Run, case: Case) -> dict[str, Any]:
+    """What has to be the same for a ratio to speak of the machines alone."""
+    return {
+        "model": (run.model, run.shape, run.seeded),
+        "arithmetic": case.arithmetic,
+        "fallbacks": case.fallbacks,
+        "seconds": run.seconds,
+        **{f"{name} version": _release(run, name) for name in ("maskscore", "torch", "triton")},
+    }
+
+
+def _release(run: Run, name: str) -> str:
+    return str(run.versions.get(name)).partition("+")[0]
+
+
+def compare(runs: dict[str, Run]) -> list[dict[str, Any]]:
+    """A row for each case of each run. Ratios are to the first run that has the case."""
+    groups: dict[tuple[int, str], list[tuple[str, Run, Case]]] = {}
+    for name, run in runs.items():
+        for case in run.cases:
+            groups.setdefault((case.length, case.precision), []).append((name, run, case))
+    rows = []
+    for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
+        _, first_run, first = group[0]
+        usual = _conditions(first_run, first)
+        rows += [
+            {
+                "length": case.length,
+                "precision": case.precision,
+                "run": name,
+                "machine": machine_name(run),
+                "tokens_per_second": case.tokens_per_second,
+                "ratio": case.tokens_per_second / first.tokens_per_second,
+                "unlike": [
+                    key for key, value in _conditions(run, case).items() if value != usual[key]
+                ],
+            }
+            for name, run, case in group
+        ]
+    return rows
+
+
+def bars(rows: list[dict[str, Any]]) -> dict[str, list[Bar]]:
+    groups: dict[str, list[Bar]] = {}
+    for row in rows:
+        note = f"unlike: {', '.join(row['unlike'])}" if row["unlike"] else ""
+        bar = Bar(f"{row['run']} ({row['machine']})", row["tokens_per_second"], not note, note)
+        groups.setdefault(f"Length {row['length']}, {row['precision']}", []).append(bar)
+    return groups

@@ -1,0 +1,67 @@
+"""What a benchmark ran on, and what that device can do."""
+
+import os
+import platform
+import resource
+import sys
+import time
+from importlib.metadata import distributions
+
+import torch
+
+from maskscore.engine.cpu_runner import CpuRunner
+from maskscore.engine.runner import Runner
+from maskscore.ops.arithmetic import Arithmetic
+from maskscore.ops.formats import FormatOps
+from maskscore.ops.weights import Linear
+
+
+def describe(device: torch.device) -> dict[str, str | int]:
+    """It holds no host name or path, so that runs can be shared."""
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    found: dict[str, str | int] = {
+        "device": processor if device.type == "cpu" else device.type,
+        "device_type": device.type,
+        "processor": processor,
+        "threads": torch.get_num_threads(),
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        found |= {"device": card.name, "memory_bytes": card.total_memory}
+        found |= {"capability": f"{card.major}.{card.minor}", "cuda": str(torch.version.cuda)}
+    return found
+
+
+def versions(*more: str) -> dict[str, str]:
+    names = ("maskscore", "torch", "triton", "tokenizers", *more)
+    installed = {name: found.version for name in names for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}
+
+
+def peak_memory(device: torch.device) -> int:
+    """Since the process began, the weights included."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def peak_teraflops(runner: Runner, seconds: float) -> float:
+    """The best rate of one large dense product, in the operands that most of the work has."""
+    ops, size = runner.ops, 8192 if runner.device.type == "cuda" else 1920
+    if isinstance(runner, CpuRunner):
+        ops = FormatOps(Arithmetic(runner.arithmetic.deltas or runner.arithmetic.direct))
+    # Random values: on zeros a GPU draws less power, and runs faster than it can on a model.
+    values = torch.randn(size, size, generator=torch.Generator().manual_seed(0)) / size**0.5
+    times: list[float] = []
+    with runner.turn():
+        x, linear = ops.place(values), ops.pack(Linear(values, values[0]))
+        while sum(times[1:]) < seconds:
+            start = time.perf_counter()
+            for _ in range(4):
+                out = ops.project(None, x, linear)
+            out[0, 0].item()  # waits for the device
+            times.append(time.perf_counter() - start)
+    return 4 * 2 * size**3 / min(times) / 1e12

@@ -1,0 +1,131 @@
+"""Times the engine and plain torch at each length."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from maskscore.benchmark import machine
+from maskscore.benchmark.accuracy import summarize
+from maskscore.benchmark.plain import PlainTorch
+from maskscore.benchmark.runs import Case
+from maskscore.benchmark.shapes import ModelShape
+from maskscore.benchmark.texts import PROSE, Job, inner_length
+from maskscore.checkpoint.sources import Source
+from maskscore.errors import check_integer
+from maskscore.model import Model
+
+_LONGEST_CALL = 2.0  # seconds; a longer hold repeats the call
+_FEWEST_TOKENS = 8  # in a call: enough for deltas
+_MOST_TOKENS = 200_000
+_BATCH_ROWS = {"cpu": 1024, "cuda": 32768, "mps": 8192}  # for plain torch
+_CHECKED_ROWS = {"cpu": 2048, "cuda": 131072, "mps": 16384}
+
+
+class Baseline(NamedTuple):
+    """All that plain torch has to say of a model."""
+
+    shape: ModelShape
+    speeds: dict[tuple[torch.dtype, int], float]  # by length
+    expected: dict[int, np.ndarray]  # in fp32, for the first tokens at each length
+
+
+def plain_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """The fastest type in which plain torch comes near that precision."""
+    if precision != "exact" and device.type != "cpu":
+        return torch.float16
+    features = torch.cpu.get_capabilities()
+    has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if precision == "fast" and has_bf16 else torch.float32
+
+
+def _time(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _hold(call: Callable[[], object], seconds: float) -> float:
+    """Calls a second, over about this long."""
+    times = [_time(call)]
+    while sum(times) + times[-1] / 2 < seconds:
+        times.append(_time(call))
+    return len(times) / sum(times)
+
+
+def time_plain_torch(
+    source: Source, device: torch.device, precisions: list[str], lengths: list[int], seconds: float
+) -> Baseline:
+    weights, tokenizer = source.weights(), source.tokenizer()
+    lengths = lengths or sorted({min(length, weights.longest_window) for length in (16, 128, 512)})
+    for length in lengths:
+        check_integer("--length", length, 6, weights.longest_window)
+    inner = len(weights.layers[0].up.bias)
+    shape = ModelShape(len(weights.layers), weights.width, weights.heads, inner, weights.vocabulary)
+    found = Baseline(shape, {}, {})
+    for dtype in {torch.float32} | {plain_dtype(device, precision) for precision in precisions}:
+        plain = PlainTorch(weights, device, dtype)
+        for length in lengths:
+            size = max(_BATCH_ROWS[device.type] // length, 1)
+            tokens = max(_CHECKED_ROWS[device.type] // length, _FEWEST_TOKENS)
+            copies = Job.of(tokenizer, PROSE, length, tokens).sample(tokenizer, tokens)
+            if dtype == torch.float32:
+                found.expected[length] = plain.score(copies, size)[copies.chosen.argsort()]
+            else:
+                plain.score(copies.head(size), size)
+            # A GPU is given several batches, so that it does not wait for the host.
+            timed = copies.head(size) if device.type == "cpu" else copies
+            calls = _hold(partial(plain.score, timed, size), min(seconds, _LONGEST_CALL) / 2)
+            found.speeds[dtype, length] = calls * len(timed.ids)
+    return found
+
+
+def time_engine(
+    source: Source, device: torch.device, precision: str, baseline: Baseline, seconds: float
+) -> list[Case]:
+    tokenizer = source.tokenizer()
+    model = Model(source, device, precision, tokenizer)
+
+    def scoring(length: int, tokens: int) -> Callable[[], np.ndarray]:
+        job = Job.of(tokenizer, PROSE, length, tokens)
+        options = {"spans": job.spans, "window": length, "progress": False}
+        return lambda: np.concatenate([s.logprobs for s in model.score(job.texts, **options)])
+
+    measured = []
+    for length, expected in sorted(baseline.expected.items()):
+        tokens, call_time = len(expected), min(seconds, _LONGEST_CALL)
+        call = scoring(length, tokens)
+        logprobs = call()  # also warms up
+        while (taken := _time(call)) < call_time / 10 and tokens < _MOST_TOKENS:
+            tokens *= 4
+            call = scoring(length, tokens)
+        tokens = int(np.clip(tokens * call_time / taken, _FEWEST_TOKENS, _MOST_TOKENS))
+        if tokens > (whole := inner_length(tokenizer, length)):
+            tokens -= tokens % whole
+        speed = tokens * _hold(scoring(length, tokens), seconds)
+        errors = summarize(logprobs[: len(expected)] - expected)
+        measured.append((length, speed, machine.peak_memory(device), errors))
+
+    # Last, so that its memory is not counted.
+    peak = machine.peak_teraflops(model._engine.runner, min(seconds, _LONGEST_CALL) / 4)
+    dtype, backend = plain_dtype(device, precision), model.backend
+    return [
+        Case(
+            length=length,
+            precision=precision,
+            arithmetic=backend.arithmetic,
+            kernels=backend.kernels,
+            fallbacks=list(backend.fallbacks),
+            tokens_per_second=speed,
+            teraflops=speed * baseline.shape.operations_per_token(length) / 1e12,
+            peak_teraflops=peak,
+            peak_memory_bytes=memory,
+            plain_torch_dtype=str(dtype).removeprefix("torch."),
+            plain_torch_tokens_per_second=baseline.speeds[dtype, length],
+            errors=errors,
+        )
+        for length, speed, memory, errors in measured
+    ]

@@ -1,0 +1,100 @@
+"""One whole run of the benchmark."""
+
+import multiprocessing
+import os
+import signal
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from maskscore.benchmark import accuracy, machine, measure
+from maskscore.benchmark.runs import Run
+from maskscore.benchmark.shapes import SHAPES, write_checkpoint
+from maskscore.checkpoint.sources import find_source
+from maskscore.engine.backend import find_device
+from maskscore.engine.precision import PROMISES
+from maskscore.errors import MaskscoreError, check_choice
+
+Result = TypeVar("Result")
+
+
+def _in_new_process(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Peak memory can be read only for a whole process, and this one stays small."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, _prepare_process) as pool:
+        try:
+            return pool.submit(work, *arguments).result()
+        except BrokenProcessPool:
+            raise MaskscoreError(
+                "The benchmark was killed, perhaps for lack of memory. Try a smaller model."
+            ) from None
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    os.environ.setdefault("MASKSCORE_STRICT", "1")
+    warnings.simplefilter("ignore")  # a fallback that is allowed is in the results
+
+
+def run_benchmark(
+    *,
+    shape: str,
+    model: str | None,
+    revision: str | None,
+    device: str | None,
+    precisions: list[str],
+    lengths: list[int],
+    seconds: float,
+    texts: Path | None,
+    tokens: int,
+) -> Run:
+    check_choice("--shape", shape, SHAPES)
+    for precision in (precisions := list(dict.fromkeys(precisions or PROMISES))):
+        check_choice("--precision", precision, PROMISES)
+    lines = accuracy.sample_lines(texts, tokens) if texts else []
+    on = find_device(device)
+    cases, checks = [], []
+    bar = tqdm(
+        total=len(precisions) + 1, bar_format="{desc} |{bar}| {elapsed}", leave=False, disable=None
+    )
+    with bar, TemporaryDirectory() as folder:
+        bar.set_description_str("Timing plain torch")
+        if model is None:
+            _in_new_process(write_checkpoint, SHAPES[shape], Path(folder))
+        source = find_source(model or folder, revision, with_tokenizer=True)
+        baseline = _in_new_process(
+            measure.time_plain_torch, source, on, precisions, lengths, seconds
+        )
+        for precision in precisions:
+            bar.update()
+            bar.set_description_str(f"Timing {precision}")
+            cases += _in_new_process(measure.time_engine, source, on, precision, baseline, seconds)
+    if lines:
+        checks = accuracy.check_on_texts(source, str(on), precisions, lines, tokens)
+    return Run(
+        date=date.today().isoformat(),
+        machine=machine.describe(on),
+        versions=machine.versions(),
+        model=shape if model is None else Path(source.name).name,
+        shape=baseline.shape._asdict(),
+        seeded=model is None,
+        errors_show=_SEEDED if model is None else _SAMPLED,
+        seconds=seconds,
+        cases=sorted(cases, key=lambda case: case.length),
+        text_checks=checks,
+    )
+
+
+_SEEDED = (
+    "On seeded weights the error is a check of the kernels, not evidence for a precision's promise."
+)
+_SAMPLED = (
+    "The error beside each speed is from a few tokens of built-in text: a check of the kernels."
+)
