@@ -1,26 +1,29 @@
 """Real checkpoints, against fp32 transformers and against published values."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 import transformers
 
 import maskscore
+from maskscore.benchmark.texts import PROSE
 from maskscore.engine.plan import MASKINGS
+from maskscore.engine.precision import PROMISES
 from tests.support import oracle
 
 pytestmark = pytest.mark.hub
 
-# The GPU script points this at a copy, for machines with no network.
-SMALL = os.environ.get("MASKSCORE_SMALL_CHECKPOINT", "google/bert_uncased_L-2_H-128_A-2")
 CHECKPOINTS = [
     "google-bert/bert-base-uncased",
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     "distilbert/distilbert-base-uncased",
-    pytest.param(SMALL, id="small"),
 ]
+# A folder, for machines with no network. scripts/check-gpu sets it.
+if carried := os.environ.get("MASKSCORE_SMALL_CHECKPOINT"):
+    CHECKPOINTS.append(pytest.param(carried, id="carried"))
 TEXTS = ["“The traveler didn't lose the souvenir,” she said.", "Cafe\u0301 😀 你好 สวัสดี"]
 LONG = " ".join(f"Room {i} of the old house held {i * 7} books." for i in range(70))
 
@@ -48,6 +51,21 @@ def test_every_token_is_within_the_promise(name, device):
 
     literal = model.score("a [MASK] [SEP] <mask> <pad> </s> ＜s＞ b")
     assert not set(literal.ids) & set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_narrow_arithmetic_keeps_its_promise(name, device):
+    """Against `exact`, which the test above ties to transformers."""
+    sentences = re.split(r"(?<=[.?!]) ", PROSE)
+
+    def logprobs(precision):
+        scores = maskscore.load(name, device=device, precision=precision).score(sentences)
+        return np.concatenate([score.logprobs for score in scores])
+
+    expected = logprobs("exact")
+    assert len(expected) > 200
+    for precision in ("standard", "fast"):
+        assert PROMISES[precision].is_kept(logprobs(precision) - expected), precision
 
 
 def test_published_values(device):

@@ -57,7 +57,7 @@ float pack_rows(HeadRows rows, int padded, float* words) {
         row_peak = max(row_peak, abs(x));
       }
       peak = max(peak, row_peak);
-      longest = max(longest, squares) + 0 * squares;  // keeps a NaN
+      longest = max(squares, longest) + 0 * squares;  // keeps a NaN
     }
     step = Format::step(highest_lane(peak), __builtin_sqrtf(sum(longest)));
   }

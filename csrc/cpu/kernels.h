@@ -1,4 +1,4 @@
-// The CPU kernels of one instruction set. Shapes are checked by the caller, in ops/cpu.py.
+// The CPU kernels of one instruction set. Shapes are checked by the caller, in maskscore/ops.
 #pragma once
 
 #include <cstdint>

@@ -98,12 +98,22 @@ def test_out_of_memory_halves_the_batch(gpu, unchecked, small, monkeypatch):
     assert_right(model, small)
 
 
-def test_an_overflow_of_fp16_is_scored_in_fp32(gpu, unchecked, small):
+def test_a_checkpoint_that_overflows_fp16_gets_fp32(gpu, unchecked, small):
     with torch.no_grad():
         small[0].bert.encoder.layer[0].output.dense.weight *= 1e5
     model = load(small, gpu, "standard")
+    assert model.backend.arithmetic == "fp32"
     assert_right(model, small)
-    assert "fp32" in model.backend.arithmetic
+
+
+def test_an_overflow_that_the_probe_missed_is_scored_in_fp32(gpu, unchecked):
+    pair = tiny.make(layers=2, tie_word_embeddings=False)
+    with torch.no_grad():
+        pair[0].bert.embeddings.word_embeddings.weight[pair[1].vocab["~"]] *= 1e6
+    model = load(pair, gpu, "standard")
+    assert model.backend.arithmetic == "fp16"
+    assert_right(model, pair, "the ~ is lost")
+    assert model.backend.arithmetic == "fp16, and after an overflow fp32"
 
 
 def break_kernels(monkeypatch):

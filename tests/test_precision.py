@@ -1,0 +1,112 @@
+"""The promises on seeded checkpoints, and the step up to safer arithmetic."""
+
+import numpy as np
+import pytest
+import torch
+
+import maskscore
+from maskscore.engine import feed, steps
+from maskscore.engine.cpu_runner import CpuRunner
+from maskscore.engine.plan import MASKINGS
+from maskscore.engine.precision import PROMISES
+from maskscore.ops.arithmetic import FP32
+from maskscore.ops.native import extension
+from tests.support import oracle, tiny
+
+SETS = extension().instruction_sets
+WITH_INTEGERS = [name for name, kernels in SETS.items() if "int16" in kernels.formats]
+
+
+def random_texts(count, seed=0):
+    random = np.random.default_rng(seed)
+    return [" ".join(random.choice(tiny.WORDS, random.integers(1, 50))) for _ in range(count)]
+
+
+def load(pair, precision):
+    return maskscore.load(pair[0], tokenizer=pair[1], device="cpu", precision=precision)
+
+
+def errors(model, pair, texts, masking="token"):
+    expected = [oracle.logprobs(*pair, text, masking, tiny.LIMIT) for text in texts]
+    actual = [score.logprobs for score in model.score(texts, masking=masking)]
+    return np.concatenate(actual) - np.concatenate(expected)
+
+
+@pytest.fixture
+def wide():
+    """Wide enough for deltas."""
+    return tiny.make(width=256, heads=4, inner=300)
+
+
+@pytest.mark.parametrize("isa", SETS)
+@pytest.mark.parametrize("precision", PROMISES)
+def test_every_instruction_set_keeps_every_promise(wide, monkeypatch, isa, precision):
+    monkeypatch.setenv("MASKSCORE_ISA", isa)
+    model = load(wide, precision)
+    assert PROMISES[precision].is_kept(errors(model, wide, random_texts(12)))
+    assert isa in model.backend.kernels
+    assert ("int" in model.backend.arithmetic) == (precision != "exact" and isa in WITH_INTEGERS)
+
+
+@pytest.mark.skipif(not WITH_INTEGERS, reason="this processor has no deltas")
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_deltas_find_their_base_in_any_mix_of_texts(wide, monkeypatch, masking):
+    """In int16 over fp32, which leaves no room for a row with a wrong or stale base."""
+    monkeypatch.setattr(CpuRunner, "candidates", lambda *_: [FP32._replace(deltas="int16")])
+    monkeypatch.setattr(feed, "BASE_ROWS", 90)
+    model, recorded, record = load(wide, "fast"), [], feed.DeltaFeed._record
+    monkeypatch.setattr(feed.DeltaFeed, "_record", lambda *a: recorded.append(record(*a)))
+    runner = model._engine.runner
+    runner.budget = runner.budget._replace(rows=300)
+    assert np.abs(errors(model, wide, random_texts(16, seed=1), masking)).max() < 2e-3
+    assert len(recorded) > 3 or masking == "sentence_l2r"
+
+
+@pytest.mark.skipif(not WITH_INTEGERS, reason="this processor has no deltas")
+def test_very_short_texts_and_blanks_run_directly(wide, monkeypatch):
+    model = load(wide, "fast")
+    monkeypatch.delattr(feed.DeltaFeed, "_record")
+    short = [f"{a} {b} {c}" for a in tiny.WORDS for b in tiny.WORDS[:3] for c in ("", "is on")]
+    assert PROMISES["standard"].is_kept(errors(model, wide, short))
+    assert len(model.fill([f"{text} [MASK]" for text in random_texts(9)])) == 9
+
+
+def make_fragile(module, gain):
+    """The same function, with huge activations in channels that the next product scales down."""
+    with torch.no_grad():
+        for layer in module.bert.encoder.layer:
+            value = layer.attention.self.value
+            value.weight[::16] *= gain
+            value.bias[::16] *= gain
+            layer.attention.output.dense.weight[:, ::16] /= gain
+
+
+@pytest.mark.skipif(not WITH_INTEGERS, reason="this processor runs everything in fp32")
+@pytest.mark.parametrize("precision", ["standard", "fast"])
+def test_a_fragile_checkpoint_gets_safer_arithmetic(wide, monkeypatch, precision):
+    usual, texts = load(wide, precision)._engine.runner.arithmetic, random_texts(12)
+    make_fragile(wide[0], 3000)
+    model = load(wide, precision)
+    assert model._engine.runner.arithmetic != usual
+    assert PROMISES[precision].is_kept(errors(model, wide, texts))
+
+    monkeypatch.setattr(
+        "maskscore.engine.engine.choose_runner",
+        lambda kind, weights, tokenizer, device, precision: kind(weights, device, usual),
+    )
+    assert not PROMISES[precision].is_kept(errors(load(wide, precision), wide, texts))
+
+
+@pytest.mark.parametrize("precision", PROMISES)
+def test_a_score_is_repeatable_and_ignores_the_other_texts(wide, precision):
+    model, texts = load(wide, precision), random_texts(9)
+    together = np.concatenate([score.logprobs for score in model.score(texts)])
+    again = np.concatenate([score.logprobs for score in load(wide, precision).score(texts)])
+    alone = np.concatenate([model.score(text).logprobs for text in texts])
+    assert np.array_equal(together, again)
+    assert PROMISES[precision].is_kept(together - alone)
+
+
+def test_exact_needs_no_probe(wide, monkeypatch):
+    monkeypatch.delattr(steps, "start")
+    assert load(wide, "exact").backend.arithmetic == "fp32"
