@@ -6,20 +6,19 @@ Every peer gets ready-made batches of copies, and runs its head on the masked ro
 import copy
 import sys
 import tempfile
-import time
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
+from timeit import repeat, timeit
 
 import numpy as np
 import pytest
 import torch
 import torch._inductor.config
-import transformers
 
 # Without this, importing OpenVINO reports to its makers.
 sys.modules["openvino_telemetry"] = None
 
-BATCH_ROWS = {"cpu": (512, 1024, 2048, 4096), "cuda": (16384, 65536)}
+BATCH_ROWS = {"cpu": (512, 1024, 2048, 4096), "cuda": (32768, 65536)}
 
 
 class MaskedRow(torch.nn.Module):
@@ -42,13 +41,8 @@ class MaskedRow(torch.nn.Module):
         return self.head(masked).float().log_softmax(1).gather(1, targets[:, None])[:, 0]
 
 
-@cache
-def module(name):
-    return MaskedRow(transformers.AutoModelForMaskedLM.from_pretrained(name)).eval()
-
-
-def batches(copies, size):
-    return [[part[i : i + size] for part in copies[:3]] for i in range(0, len(copies.ids), size)]
+def module(checkpoint):
+    return MaskedRow(checkpoint.hf_model).eval()
 
 
 def example(length, size):
@@ -56,8 +50,8 @@ def example(length, size):
     return torch.full((size, length), 5), zeros, zeros.clone()
 
 
-def in_torch(name, device, length, *, dtype, compiled=False):
-    model = copy.deepcopy(module(name)).to(device, dtype)
+def in_torch(checkpoint, length, *, dtype, compiled=False):
+    model = copy.deepcopy(module(checkpoint)).to(checkpoint.device, dtype)
     if compiled:
         torch.compiler.reset()
         model = torch.compile(model, dynamic=False)
@@ -65,14 +59,16 @@ def in_torch(name, device, length, *, dtype, compiled=False):
     def run(size, copies):
         # Freezing lets the compiler prepack the weights.
         with torch.no_grad(), torch._inductor.config.patch(freezing=True):
-            on_device = copies._make(torch.from_numpy(part).to(device) for part in copies)
-            return torch.cat([model(*batch) for batch in batches(on_device, size)]).cpu().numpy()
+            on_device = copies._make(
+                torch.from_numpy(part).to(checkpoint.device) for part in copies
+            )
+            return torch.cat([model(*batch) for batch in on_device.batches(size)]).cpu().numpy()
 
-    for size in sizes(device, length)[1:3] if compiled else sizes(device, length):
+    for size in sizes(checkpoint, length)[-3:-1] if compiled else sizes(checkpoint, length):
         yield f"batch {size}", size, partial(run, size)
 
 
-def in_onnx_runtime(name, device, length):
+def in_onnx_runtime(checkpoint, length):
     runtime = pytest.importorskip("onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
@@ -82,27 +78,27 @@ def in_onnx_runtime(name, device, length):
         path = Path(folder) / "model.onnx"
         shapes = [{0: torch.export.Dim.DYNAMIC}] * 3
         torch.onnx.export(
-            module(name), example(length, 2), path, input_names=names, dynamic_shapes=shapes
+            module(checkpoint), example(length, 2), path, input_names=names, dynamic_shapes=shapes
         )
         session = runtime.InferenceSession(path, options)
 
     def run(size, copies):
-        feeds = (dict(zip(names, batch, strict=True)) for batch in batches(copies, size))
+        feeds = (dict(zip(names, batch, strict=True)) for batch in copies.batches(size))
         return np.concatenate([session.run(None, feed)[0] for feed in feeds])
 
-    for size in sizes(device, length):
+    for size in sizes(checkpoint, length):
         yield f"batch {size}", size, partial(run, size)
 
 
-@cache
-def openvino_model(name):
+@lru_cache(1)
+def openvino_model(checkpoint):
     import openvino
 
     with torch.no_grad():
-        return openvino.convert_model(module(name), example_input=example(16, 2))
+        return openvino.convert_model(module(checkpoint), example_input=example(16, 2))
 
 
-def in_openvino(name, device, length, *, dtype):
+def in_openvino(checkpoint, length, *, dtype):
     """With static shapes, and both as one stream and as a stream for each core."""
     openvino = pytest.importorskip("openvino")
     threads = torch.get_num_threads()
@@ -112,14 +108,14 @@ def in_openvino(name, device, length, *, dtype):
         queue.set_callback(
             lambda done, i: results.update({i: done.get_output_tensor().data.copy()})
         )
-        for index, batch in enumerate(batches(copies, size)):
+        for index, batch in enumerate(copies.batches(size)):
             queue.start_async(batch, index)
         queue.wait_all()
         return np.concatenate([results[index] for index in sorted(results)])
 
     for streams in {1, threads}:
-        for size in dict.fromkeys(max(size // streams, 1) for size in sizes(device, length)):
-            model = openvino_model(name).clone()
+        for size in dict.fromkeys(max(size // streams, 1) for size in sizes(checkpoint, length)):
+            model = openvino_model(checkpoint).clone()
             model.reshape({0: [size, length], 1: [size], 2: [size]})
             settings = {
                 "INFERENCE_PRECISION_HINT": dtype,
@@ -132,8 +128,28 @@ def in_openvino(name, device, length, *, dtype):
             yield f"batch {size}, {streams} streams", size * streams, partial(run, queue, size)
 
 
-def sizes(device, length):
-    return [max(rows // length, 1) for rows in BATCH_ROWS[device]]
+def in_minicons(checkpoint, texts):
+    """As its users call it: on texts, and with the head on every row."""
+    scorer = pytest.importorskip("minicons.scorer").MaskedLMScorer(
+        checkpoint.source, str(checkpoint.device)
+    )
+    scorer.tokenizer.batch_encode_plus = scorer.tokenizer.__call__  # gone from transformers 5
+
+    def run(size, texts):
+        parts = (scorer.prepare_text(texts[i : i + size]) for i in range(0, len(texts), size))
+        scores = [each for part in parts for each in scorer.compute_stats(part)]
+        return np.concatenate(scores)
+
+    def time_each(size):
+        return timeit(partial(run, size, texts[: max(size, 4)]), number=1) / max(size, 4)
+
+    choices = [size for size in (1, 4, 16, 64) if size <= len(texts)]
+    size = min(choices, key=time_each) if len(texts) >= 4 else 1
+    return f"{size} texts at once", partial(run, size, texts)
+
+
+def sizes(checkpoint, length):
+    return [max(rows // length, 1) for rows in BATCH_ROWS[checkpoint.device.type]]
 
 
 # Each peer's settings to try, and the promise that its results are held to.
@@ -154,15 +170,17 @@ PEERS = {
 }
 
 
+RIVALS = {
+    "cpu": ("OpenVINO fp32", "OpenVINO bf16"),
+    "cuda": ("torch.compile fp16", "transformers fp16"),
+}
+
+
 def fastest(settings, copies):
     """The label, the number of copies at once, and the function of the fastest setting."""
-    best, best_time = None, np.inf
-    for label, count, run in settings:
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            run(copies.head(count))
-            times.append((time.perf_counter() - start) / count)
-        if min(times) < best_time:
-            best, best_time = (label, count, run), min(times)
-    return best
+
+    def time_each(setting):
+        _, count, run = setting
+        return min(repeat(partial(run, copies.head(count)), number=1, repeat=3)) / count
+
+    return min(settings, key=time_each)

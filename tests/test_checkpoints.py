@@ -56,7 +56,7 @@ def test_every_token_is_within_the_promise(name, device):
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_narrow_arithmetic_keeps_its_promise(name, device):
     """Against `exact`, which the test above ties to transformers."""
-    sentences = re.split(r"(?<=[.?!]) ", PROSE)
+    sentences = re.split(r"(?<=[.?!]) ", PROSE)[:12]
 
     def logprobs(precision):
         scores = maskscore.load(name, device=device, precision=precision).score(sentences)

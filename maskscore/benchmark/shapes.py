@@ -53,7 +53,7 @@ def write_checkpoint(shape: ModelShape, folder: Path) -> None:
     words = [
         word for word, _ in tokenizers.pre_tokenizers.BertPreTokenizer().pre_tokenize_str(PROSE)
     ]
-    letters = [chr(code) for code in range(33, 127)]
+    letters = [chr(code).lower() for code in range(33, 127)]
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str.lower, words), *letters]
     pieces += [f"##{letter}" for letter in letters]
     (folder / "vocab.txt").write_text("\n".join(dict.fromkeys(pieces)) + "\n", "utf-8")

@@ -1,0 +1,89 @@
+"""A checkpoint's scores in fp32 transformers, and the check of every case against them."""
+
+import hashlib
+from dataclasses import asdict
+from functools import cached_property, lru_cache
+from itertools import groupby
+
+import numpy as np
+import torch
+import transformers
+
+import maskscore
+from bench.peers import MaskedRow
+from maskscore.benchmark.accuracy import summarize
+from maskscore.checkpoint.sources import find_source
+from maskscore.engine.precision import PROMISES
+from tests.support import oracle
+
+_BATCH_ROWS = 2048
+
+
+@lru_cache(3)
+def _load(source, device, precision):
+    return maskscore.load(source, device=device, precision=precision)
+
+
+class Checkpoint:
+    def __init__(self, name, source, device, cache):
+        self.name, self.source, self.device, self._cache = name, source, device, cache
+        self._stored = find_source(source, None, with_tokenizer=True)
+        self.tokenizer = self._stored.tokenizer()
+
+    def load(self, precision):
+        return _load(self.source, self.device, precision)
+
+    @cached_property
+    def hf_model(self):
+        return transformers.AutoModelForMaskedLM.from_pretrained(self.source).eval()
+
+    @cached_property
+    def hf_tokenizer(self):
+        return transformers.AutoTokenizer.from_pretrained(self.source)
+
+    def expected(self, texts, chosen, masking="token"):
+        """For the tokens with these indices among all the texts' tokens."""
+        encoded = self.hf_tokenizer(texts, add_special_tokens=False)
+        starts = np.cumsum([0, *map(len, encoded.input_ids)])
+        owners, made = starts.searchsorted(chosen, "right") - 1, {}
+        for text in set(owners.tolist()):
+            ids, words = encoded.input_ids[text], encoded.word_ids(text)
+            copies = oracle.copies(self.hf_tokenizer, ids, words, masking, 512)
+            made[text] = [(*copy, target) for copy, target in zip(copies, ids, strict=True)]
+        copies = [made[text][i - starts[text]] for i, text in zip(chosen, owners, strict=True)]
+
+        # Seeded weights have no commit to tell one version of them from another.
+        if self._stored.commit is None:
+            return self._predict(copies)
+        digest = hashlib.sha256(repr((self._stored, transformers.__version__, copies)).encode())
+        key = f"maskscore/{digest.hexdigest()}"
+        if (found := self._cache.get(key, None)) is None:
+            self._cache.set(key, found := self._predict(copies).tolist())
+        return np.array(found)
+
+    @torch.no_grad()
+    def _predict(self, copies):
+        model, logprobs = MaskedRow(self.hf_model), np.empty(len(copies))
+        lengths = [len(ids) for ids, _, _ in copies]
+        for length, group in groupby(np.argsort(lengths), lengths.__getitem__):
+            alike = list(group)
+            for part in np.array_split(alike, -(-len(alike) * length // _BATCH_ROWS)):
+                batch = zip(*(copies[index] for index in part), strict=True)
+                logprobs[part] = model(*map(torch.tensor, batch)).numpy()
+        return logprobs
+
+
+def joined(scores):
+    return np.concatenate([score.logprobs for score in scores])
+
+
+def record_errors(benchmark, errors):
+    benchmark.extra_info["errors"] = asdict(summarize(errors))
+
+
+def check_sample(benchmark, errors, precision):
+    """A sample is too small for a 99th percentile, so one token more may be past that bound."""
+    record_errors(benchmark, errors)
+    promise, size = PROMISES[precision], np.abs(errors)
+    assert size.mean() <= promise.mean and size.max() <= promise.maximum
+    assert (size > promise.percentile_99).sum() <= 1 + len(size) // 100

@@ -1,0 +1,100 @@
+"""Each precision against fp32 transformers, on real checkpoints."""
+
+import numpy as np
+import pytest
+
+from bench import corpora
+from bench.conftest import HUB_NAMES
+from bench.reference import joined, record_errors
+from maskscore.benchmark.texts import cut
+from maskscore.engine.precision import PROMISES
+
+pytestmark = [
+    pytest.mark.parametrize("name", HUB_NAMES, scope="module"),
+    pytest.mark.skipif("config.option.seeded", reason="seeded weights say nothing of a promise"),
+]
+every_precision = pytest.mark.parametrize("precision", PROMISES)
+BLIMP_PAIRS = 600
+
+
+@pytest.fixture
+def errors_on(benchmark, checkpoints, name, precision):
+    checkpoint = checkpoints(name)
+
+    def errors_on(title, texts, masking="token", spans=None, keep=lambda score: ...):
+        """`keep` picks the tokens of a text's score that count."""
+        model, benchmark.group = checkpoint.load(precision), title
+        scores = benchmark.pedantic(model.score, [texts], {"masking": masking, "spans": spans})
+        starts = np.cumsum([0, *map(len, checkpoint.tokenizer.encode(texts[:-1]))])
+        chosen = [at + s.positions[keep(s)] for at, s in zip(starts, scores, strict=True)]
+        errors = np.concatenate([score.logprobs[keep(score)] for score in scores])
+        errors = errors - checkpoint.expected(texts, np.concatenate(chosen), masking)
+        record_errors(benchmark, errors)
+        benchmark.extra_info["setting"] = model.backend.arithmetic
+        return errors
+
+    return errors_on
+
+
+@every_precision
+@pytest.mark.parametrize("masking", ["token", "word_l2r"])
+@pytest.mark.parametrize("kind", ["BLiMP", "dialogue"])
+def test_sentences(errors_on, checkpoints, pytestconfig, prose, name, precision, masking, kind):
+    texts = corpora.blimp_sentences(pytestconfig) if kind == "BLiMP" else corpora.dialogue(prose)
+    texts = corpora.enough(checkpoints(name).tokenizer, texts, 1000)
+    assert PROMISES[precision].is_kept(errors_on(f"{kind}, `{masking}`", texts, masking))
+
+
+@every_precision
+def test_long_passages(errors_on, checkpoints, prose, name, precision):
+    tokenizer = checkpoints(name).tokenizer
+    texts = [cut(tokenizer, prose, 256, 3)[-1], cut(tokenizer, prose, 512, 3)[-1]]
+    spans = [[(each.offsets[99][1], each.offsets[199][1])] for each in tokenizer.encode(texts)]
+    assert PROMISES[precision].is_kept(errors_on("long passages", texts, spans=spans))
+
+
+@every_precision
+@pytest.mark.parametrize(
+    "kind", ["1 to 5 tokens", "several masks", "full stops", "Hindi", "unlikely tokens"]
+)
+@pytest.mark.filterwarnings("ignore::maskscore.MaskscoreWarning")
+def test_hard_cases(errors_on, checkpoints, pytestconfig, prose, name, precision, kind):
+    """These lie outside the promises, but for that of `exact`. The bound only catches a fault."""
+    tokenizer, options = checkpoints(name).tokenizer, {}
+    if kind == "1 to 5 tokens":
+        texts = [text for length in range(3, 8) for text in cut(tokenizer, prose, length, 20)]
+    elif kind == "Hindi":
+        texts = corpora.enough(tokenizer, corpora.hindi(pytestconfig), 200)
+    elif kind == "full stops":
+        texts = [each for each in corpora.blimp_sentences(pytestconfig) if each[-1] == "."][:100]
+        options["keep"] = lambda score: slice(-1, None)
+    elif kind == "several masks":
+        texts, options["masking"] = corpora.blimp_sentences(pytestconfig)[:30], "sentence_l2r"
+    else:
+        words = corpora.shuffled(sorted(set(prose.split())))
+        texts = [" ".join(words[start : start + 7]) for start in range(0, 140, 7)]
+    errors = errors_on(f"hard: {kind}", texts, **options)
+    slack = 1 if precision == "exact" else 3
+    assert PROMISES[precision].is_kept(errors / slack)
+
+
+@pytest.fixture(scope="module")
+def minimal_pairs(pytestconfig, checkpoints, name):
+    texts = [text for pair in corpora.blimp_pairs(pytestconfig)[:BLIMP_PAIRS] for text in pair]
+    return texts, checkpoints(name).load("exact").score(texts)
+
+
+@pytest.mark.parametrize("precision", ["standard", "fast"])
+def test_blimp_decisions(benchmark, checkpoints, minimal_pairs, name, precision):
+    """Against `exact`, which the other cases tie to transformers at a third of the time."""
+    (texts, expected), benchmark.group = minimal_pairs, "decisions"
+    scores = benchmark.pedantic(checkpoints(name).load(precision).score, [texts])
+    margins, true_margins = (each.pll[::2] - each.pll[1::2] for each in (scores, expected))
+    changed = (margins > 0) != (true_margins > 0)
+    benchmark.extra_info |= {
+        "pairs": len(changed),
+        "changed": int(changed.sum()),
+        "widest_changed_margin": float(np.abs(true_margins[changed]).max(initial=0)),
+    }
+    record_errors(benchmark, errors := joined(scores) - joined(expected))
+    assert PROMISES[precision].is_kept(errors)

@@ -1,0 +1,61 @@
+"""`model.score` beside its peers, on texts of one length."""
+
+import numpy as np
+
+from bench import peers
+from bench.reference import check_sample, joined
+from maskscore.benchmark.texts import Job, inner_length
+from maskscore.engine.backend import find_device
+from maskscore.engine.precision import PROMISES
+
+# Rows in a round: a few seconds on either device. maskscore always scores whole texts.
+OUR_ROWS = {"cpu": 1 << 15, "cuda": 1 << 22}
+PEER_ROWS = {"cpu": 1 << 13, "cuda": 1 << 20}
+CHECKED = {16: 128, 128: 48, 512: 16}
+
+
+def pytest_generate_tests(metafunc):
+    """A machine's speed drifts, so each precision runs next to its rival."""
+    on = find_device(metafunc.config.option.device).type
+    first, second = peers.RIVALS[on]
+    main = ["exact", first, "standard", second, "fast"]
+    every = [*main, *(name for name in peers.PEERS[on] if name not in main), "minicons"]
+    cases = [("bert-base", length, entrant) for length in CHECKED for entrant in every]
+    cases.remove(("bert-base", 512, "minicons"))  # it needs 32 GB
+    for name, length in (("roberta-base", 128), ("xlm-roberta-base", 16), ("bert-mini", 16)):
+        cases += [(name, length, entrant) for entrant in main]
+    metafunc.parametrize(("name", "length", "entrant"), cases)
+
+
+def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
+    checkpoint, benchmark.group = checkpoints(name), f"{name}, length {length}"
+    tokenizer, scale = checkpoint.tokenizer, 8 if name == "bert-mini" else 1
+    inner = inner_length(tokenizer, length)
+    texts = max(scale * OUR_ROWS[device.type] // (length * inner), 1)
+    job = Job.of(tokenizer, prose, length, texts * inner)
+    chosen = job.sample(tokenizer, CHECKED[length]).chosen
+
+    if entrant in PROMISES:
+        model, promise, tokens = checkpoint.load(entrant), entrant, job.tokens
+        model.score(job.texts, spans=[[(0, 40)]] + [[]] * (texts - 1))
+        rounds = 1 if job.tokens * length > 2 * scale * OUR_ROWS[device.type] else 3
+        logprobs = joined(benchmark.pedantic(model.score, [job.texts], rounds=rounds))[chosen]
+        setting = f"{model.backend.arithmetic}, {model.backend.kernels}"
+    elif entrant == "minicons":
+        texts = max(PEER_ROWS[device.type] // (length * inner), 1)
+        setting, run = peers.in_minicons(checkpoint, job.texts[:texts])
+        promise, tokens = "exact", texts * inner
+        chosen = np.arange(CHECKED[length]) * tokens // CHECKED[length]
+        logprobs = benchmark.pedantic(run, rounds=1 if length > 16 else 3)[chosen]
+    else:
+        settings, promise = peers.PEERS[device.type][entrant]
+        wanted = max(scale * PEER_ROWS[device.type] // length, CHECKED[length])
+        setting, at_once, run = peers.fastest(
+            settings(checkpoint, length), job.sample(tokenizer, wanted)
+        )
+        tokens = -(-wanted // at_once) * at_once
+        logprobs = benchmark.pedantic(run, [job.sample(tokenizer, tokens)], rounds=3)
+
+    benchmark.extra_info |= {"tokens": tokens, "setting": setting}
+    errors = logprobs[: len(chosen)] - checkpoint.expected(job.texts, chosen)
+    check_sample(benchmark, errors, promise)
