@@ -50,7 +50,7 @@ def example(length, size):
     return torch.full((size, length), 5), zeros, zeros.clone()
 
 
-def in_torch(checkpoint, length, *, dtype, compiled=False):
+def in_torch(checkpoint, length, sizes, *, dtype, compiled=False):
     model = copy.deepcopy(module(checkpoint)).to(checkpoint.device, dtype)
     if compiled:
         torch.compiler.reset()
@@ -64,11 +64,11 @@ def in_torch(checkpoint, length, *, dtype, compiled=False):
             )
             return torch.cat([model(*batch) for batch in on_device.batches(size)]).cpu().numpy()
 
-    for size in sizes(checkpoint, length)[-3:-1] if compiled else sizes(checkpoint, length):
+    for size in sizes[-3:-1] or sizes if compiled else sizes:
         yield f"batch {size}", size, partial(run, size)
 
 
-def in_onnx_runtime(checkpoint, length):
+def in_onnx_runtime(checkpoint, length, sizes):
     runtime = pytest.importorskip("onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
@@ -86,7 +86,7 @@ def in_onnx_runtime(checkpoint, length):
         feeds = (dict(zip(names, batch, strict=True)) for batch in copies.batches(size))
         return np.concatenate([session.run(None, feed)[0] for feed in feeds])
 
-    for size in sizes(checkpoint, length):
+    for size in sizes:
         yield f"batch {size}", size, partial(run, size)
 
 
@@ -98,7 +98,7 @@ def openvino_model(checkpoint):
         return openvino.convert_model(module(checkpoint), example_input=example(16, 2))
 
 
-def in_openvino(checkpoint, length, *, dtype):
+def in_openvino(checkpoint, length, sizes, *, dtype):
     """With static shapes, and both as one stream and as a stream for each core."""
     openvino = pytest.importorskip("openvino")
     threads = torch.get_num_threads()
@@ -113,8 +113,8 @@ def in_openvino(checkpoint, length, *, dtype):
         queue.wait_all()
         return np.concatenate([results[index] for index in sorted(results)])
 
-    for streams in {1, threads}:
-        for size in dict.fromkeys(max(size // streams, 1) for size in sizes(checkpoint, length)):
+    for streams in {1, min(threads, max(sizes))}:
+        for size in dict.fromkeys(max(size // streams, 1) for size in sizes):
             model = openvino_model(checkpoint).clone()
             model.reshape({0: [size, length], 1: [size], 2: [size]})
             settings = {
@@ -148,8 +148,8 @@ def in_minicons(checkpoint, texts):
     return f"{size} texts at once", partial(run, size, texts)
 
 
-def sizes(checkpoint, length):
-    return [max(rows // length, 1) for rows in BATCH_ROWS[checkpoint.device.type]]
+def batch_sizes(device, length):
+    return [max(rows // length, 1) for rows in BATCH_ROWS[device.type]]
 
 
 # Each peer's settings to try, and the promise that its results are held to.

@@ -51,7 +51,8 @@ def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
         settings, promise = peers.PEERS[device.type][entrant]
         wanted = max(scale * PEER_ROWS[device.type] // length, CHECKED[length])
         setting, at_once, run = peers.fastest(
-            settings(checkpoint, length), job.sample(tokenizer, wanted)
+            settings(checkpoint, length, peers.batch_sizes(device, length)),
+            job.sample(tokenizer, wanted),
         )
         tokens = -(-wanted // at_once) * at_once
         logprobs = benchmark.pedantic(run, [job.sample(tokenizer, tokens)], rounds=3)

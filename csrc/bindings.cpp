@@ -50,6 +50,9 @@ PYBIND11_MODULE(_native, native) {
     bind(module, "head", kernels.head);
     bind(module, "head_words", kernels.head_words);
     bind(module, "quantize_for_head", kernels.quantize_for_head);
+    bind(module, "choose", kernels.choose);
+    bind(module, "draw", kernels.draw);
+    bind(module, "update", kernels.update);
     module.attr("formats") = bind_formats(module, kernels);
     instruction_sets[kernels.name] = module;
   }
@@ -59,5 +62,8 @@ PYBIND11_MODULE(_native, native) {
   py::module_ module = native.def_submodule("cuda");
   bind(module, "embed", cuda::embed);
   bind(module, "expand", cuda::expand);
+  bind(module, "choose", cuda::choose);
+  bind(module, "draw", cuda::draw);
+  bind(module, "update", cuda::update);
 #endif
 }

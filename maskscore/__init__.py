@@ -1,4 +1,4 @@
-"""Fast pseudo-log-likelihood scoring with masked language models."""
+"""Fast pseudo-log-likelihood scoring and Gibbs sampling with masked language models."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,25 +8,31 @@ from maskscore.errors import MaskscoreError, MaskscoreWarning
 if TYPE_CHECKING:
     from maskscore.model import Model, load
     from maskscore.results import Fill, Scores, TextScore, WordScore
+    from maskscore.sampling.samples import Interrupted, Samples
 
 __all__ = [
     "Fill",
+    "Interrupted",
     "MaskscoreError",
     "MaskscoreWarning",
     "Model",
+    "Samples",
     "Scores",
     "TextScore",
     "WordScore",
     "load",
 ]
+_MODULES = {
+    **dict.fromkeys(("Model", "load"), "model"),
+    **dict.fromkeys(("Samples", "Interrupted"), "sampling.samples"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `maskscore --help` does not wait for torch.
     if name not in __all__:
         raise AttributeError(f"module 'maskscore' has no attribute {name!r}")
-    module = "model" if name in ("Model", "load") else "results"
-    return getattr(import_module(f"maskscore.{module}"), name)
+    return getattr(import_module(f"maskscore.{_MODULES.get(name, 'results')}"), name)
 
 
 def __dir__() -> list[str]:

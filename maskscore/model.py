@@ -21,6 +21,9 @@ from maskscore.errors import MaskscoreError, check_choice, check_integer
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import progress_bar
 from maskscore.results import Fill, Scores, TextScore
+from maskscore.sampling.options import check_rules, check_starts, check_tokens
+from maskscore.sampling.sampler import Sampler
+from maskscore.sampling.samples import Samples
 
 Device = str | int | torch.device | None
 Candidates = Sequence[str | int] | None
@@ -231,6 +234,56 @@ class Model:
         )
         return found[0] if single else found
 
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        length: int | Sequence[int] | None = None,
+        start: str | Sequence[str] | None = None,
+        template: str | Sequence[str] | None = None,
+        sweeps: int = 20,
+        burn_in: int | None = None,
+        thin: int | None = None,
+        order: str = "random",
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        banned: Candidates = None,
+        allowed: Candidates = None,
+        method: str = "gibbs",
+        seed: int | None = None,
+        pll: bool = False,
+        progress: bool | None = None,
+    ) -> Samples:
+        """Runs `n` Gibbs chains. A step hides one free token and draws it anew.
+
+        length, start, template: begin with this many masks (21 by default), with a text, or with
+            a text in which only each `[MASK]` is free. The chains take a list's entries in turn.
+        sweeps: each is a step for every free token. Only the last state is kept, unless `burn_in`
+            or `thin` asks for every `thin`-th state past the first `burn_in` sweeps.
+        order: "random" (with replacement), "permutation" or "left_to_right".
+        method: "gibbs", or "metropolis", whose target is proportional to exp(PLL / temperature).
+        pll: also score each sample, from its ids.
+        """
+        tokenizer, engine = self._tokenizer, self._engine
+        starts = check_starts(n, length, start, template, tokenizer, self.max_window)
+        may_draw = check_tokens(banned, allowed, tokenizer, self._names)
+        rules = check_rules(
+            *(starts, may_draw, tokenizer.mask_id),
+            sweeps=sweeps,
+            burn_in=burn_in,
+            thin=thin,
+            order=order,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            method=method,
+            seed=seed,
+        )
+        self._check_fit(np.concatenate([each.ids for each in starts]))
+        sampler = Sampler(engine, tokenizer, starts, may_draw, rules, method == "metropolis")
+        return sampler.run(pll, progress)
+
     def _tokenize(self, chunk: list[inputs.Text]) -> Tokens:
         return from_texts(chunk, self._tokenizer)
 
@@ -292,5 +345,5 @@ class Model:
         engine = self._engine
         total = sum(item.size for item in items) if isinstance(items, list) else None
         chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size))
-        with progress_bar(progress, total) as advance:
+        with progress_bar(progress, total, "Scoring", "characters") as advance:
             yield from engine.predict(chunks, plan, request, advance)

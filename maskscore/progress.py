@@ -6,8 +6,10 @@ from tqdm import tqdm
 
 
 @contextmanager
-def progress_bar(show: bool | None, total: int | None) -> Iterator[Callable[[float], None]]:
-    """Counts characters. With None it appears after a second, on a terminal or in a notebook."""
+def progress_bar(
+    show: bool | None, total: int | None, doing: str, unit: str
+) -> Iterator[Callable[[float], None]]:
+    """With None it appears after a second, on a terminal or in a notebook."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if show is None else show):
         yield lambda _: None
@@ -15,8 +17,8 @@ def progress_bar(show: bool | None, total: int | None) -> Iterator[Callable[[flo
     counted = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left" if total else "{elapsed}"
     with tqdm(
         total=total,
-        bar_format=f"Scoring {counted}, {{rate_noinv_fmt}}",
-        unit=" characters",
+        bar_format=f"{doing} {counted}, {{rate_noinv_fmt}}",
+        unit=f" {unit}",
         unit_scale=True,
         delay=0 if show else 1,
         leave=False,

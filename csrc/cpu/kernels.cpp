@@ -5,6 +5,7 @@
 #include "cpu/activation.h"
 #include "cpu/attention.h"
 #include "cpu/embed.h"
+#include "cpu/gibbs.h"
 #include "cpu/head.h"
 #include "cpu/norm.h"
 #include "cpu/product.h"
@@ -32,6 +33,9 @@ extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA),
                                 head,
                                 head_words,
                                 quantize_for_head,
+                                choose,
+                                draw,
+                                update,
                                 products<Float32<true>>(),
                                 products<Int16<kHasSpareAdders>>(),
                                 products<Int8<false>>(),

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/batch.h"
+#include "common/gibbs.h"
 
 namespace maskscore::cpu {
 
@@ -59,6 +59,11 @@ struct Kernels {
   int (*head_words)(int width);
   void (*quantize_for_head)(const float* x, float* words, float* scales, int64_t rows, int width,
                             int threads);
+
+  void (*choose)(const Chains* chains);
+  void (*draw)(const Chains* chains, const float* logits, const float* normalizers, int first,
+               int count, int threads);
+  void (*update)(const Chains* chains, const float* gains);
 
   ProductKernels fp32, int16, int8, int7;
 };

@@ -1,23 +1,9 @@
 // From ids to source rows, and from source rows to the rows of every copy. One warp per row.
-// Nothing here needs a CUDA header, so the tests also compile it for the CPU.
 #pragma once
 
-#include "common/batch.h"
+#include "cuda/warp.cuh"
 
 namespace maskscore::cuda {
-
-constexpr int kWarp = 32, kWarpsPerBlock = 4, kBlock = kWarp * kWarpsPerBlock;
-
-inline unsigned blocks_for(int64_t rows) { return (rows + kWarpsPerBlock - 1) / kWarpsPerBlock; }
-
-__device__ inline int64_t warp_index() {
-  return int64_t{blockIdx.x} * kWarpsPerBlock + threadIdx.x / kWarp;
-}
-
-__device__ inline float warp_sum(float x) {
-  for (int step = kWarp / 2; step > 0; step /= 2) x += __shfl_xor_sync(0xffffffffu, x, step);
-  return x;
-}
 
 // out[rows, width] = layer_norm(word_table[ids] + position_table[positions]), computed in fp32.
 template <class T>

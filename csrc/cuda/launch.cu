@@ -5,6 +5,7 @@
 #include "cuda/runtime.cuh"
 #endif
 #include "cuda/embed.cuh"
+#include "cuda/gibbs.cuh"
 
 namespace maskscore::cuda {
 
@@ -29,6 +30,18 @@ void expand(const void* sources, const Copy* copies, const int32_t* row_starts, 
            copy_count, longest, row_bytes / int{sizeof(Word)});
   };
   row_bytes % sizeof(WideWord) == 0 ? as(WideWord{}) : as(uint16_t{});
+}
+
+void choose(const Chains* chains, void* stream) {
+  launch(choose_kernel, blocks_for(chains->count), kBlock, stream, *chains);
+}
+
+void draw(const Chains* chains, const float* logits, const float* normalizers, void* stream) {
+  launch(draw_kernel, blocks_for(chains->count), kBlock, stream, *chains, logits, normalizers);
+}
+
+void update(const Chains* chains, void* stream) {
+  launch(update_kernel, blocks_for(chains->count), kBlock, stream, *chains);
 }
 
 }  // namespace maskscore::cuda

@@ -1,8 +1,8 @@
 // Launches on a stream of the current device, and returns at once. Throws if a launch is refused.
-// Shapes are checked by the caller, in ops/cuda.py.
+// Shapes are checked by the caller, in maskscore/ops.
 #pragma once
 
-#include "common/batch.h"
+#include "common/gibbs.h"
 
 namespace maskscore::cuda {
 
@@ -12,5 +12,10 @@ void embed(const int32_t* ids, const int32_t* positions, const void* word_table,
 
 void expand(const void* sources, const Copy* copies, const int32_t* row_starts, void* out,
             int64_t copy_count, int longest, int row_bytes, void* stream);
+
+// `chains` is on the host, and points to arrays on the device.
+void choose(const Chains* chains, void* stream);
+void draw(const Chains* chains, const float* logits, const float* normalizers, void* stream);
+void update(const Chains* chains, void* stream);
 
 }  // namespace maskscore::cuda

@@ -3,7 +3,7 @@
 from typing import Any
 
 from maskscore.benchmark.chart import Bar
-from maskscore.benchmark.runs import Case, Run
+from maskscore.benchmark.runs import Case, Run, SamplingCase
 
 
 def machine_name(run: Run) -> str:
@@ -11,7 +11,7 @@ def machine_name(run: Run) -> str:
     return f"{device}, {run.machine.get('threads')} threads" if on_cpu else str(device)
 
 
-def _conditions(run: Run, case: Case) -> dict[str, Any]:
+def _conditions(run: Run, case: Case | SamplingCase) -> dict[str, Any]:
     """What has to be the same for a ratio to speak of the machines alone."""
     return {
         "model": (run.model, run.shape, run.seeded),
@@ -26,24 +26,29 @@ def _release(run: Run, name: str) -> str:
     return str(run.versions.get(name)).partition("+")[0]
 
 
+def _speed(case: Case | SamplingCase) -> float:
+    return case.tokens_per_second if isinstance(case, Case) else case.steps_per_second
+
+
 def compare(runs: dict[str, Run]) -> list[dict[str, Any]]:
     """A row for each case of each run. Ratios are to the first run that has the case."""
-    groups: dict[tuple[int, str], list[tuple[str, Run, Case]]] = {}
+    groups: dict[tuple[str, str], list[tuple[str, Run, Case | SamplingCase]]] = {}
     for name, run in runs.items():
-        for case in run.cases:
-            groups.setdefault((case.length, case.precision), []).append((name, run, case))
+        for case in (*run.cases, *run.sampling):
+            work = f"length {case.length}" if isinstance(case, Case) else f"chains {case.chains}"
+            groups.setdefault((work, case.precision), []).append((name, run, case))
     rows = []
-    for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
+    for (work, precision), group in groups.items():
         _, first_run, first = group[0]
         usual = _conditions(first_run, first)
         rows += [
             {
-                "length": case.length,
-                "precision": case.precision,
+                "work": work,
+                "precision": precision,
                 "run": name,
                 "machine": machine_name(run),
-                "tokens_per_second": case.tokens_per_second,
-                "ratio": case.tokens_per_second / first.tokens_per_second,
+                "tokens_per_second": _speed(case),
+                "ratio": _speed(case) / _speed(first),
                 "unlike": [
                     key for key, value in _conditions(run, case).items() if value != usual[key]
                 ],
@@ -58,5 +63,5 @@ def bars(rows: list[dict[str, Any]]) -> dict[str, list[Bar]]:
     for row in rows:
         note = f"unlike: {', '.join(row['unlike'])}" if row["unlike"] else ""
         bar = Bar(f"{row['run']} ({row['machine']})", row["tokens_per_second"], not note, note)
-        groups.setdefault(f"Length {row['length']}, {row['precision']}", []).append(bar)
+        groups.setdefault(f"{row['work'].capitalize()}, {row['precision']}", []).append(bar)
     return groups

@@ -11,12 +11,14 @@ import torch
 from maskscore.benchmark import machine
 from maskscore.benchmark.accuracy import summarize
 from maskscore.benchmark.plain import PlainTorch
-from maskscore.benchmark.runs import Case
+from maskscore.benchmark.runs import Case, SamplingCase
 from maskscore.benchmark.shapes import ModelShape
-from maskscore.benchmark.texts import PROSE, Job, inner_length
+from maskscore.benchmark.texts import CHAIN_LENGTH, PROSE, Job, cut, inner_length
 from maskscore.checkpoint.sources import Source
+from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.errors import check_integer
 from maskscore.model import Model
+from maskscore.sampling.options import MOST_SWEEPS
 
 _LONGEST_CALL = 2.0  # seconds; a longer hold repeats the call
 _FEWEST_TOKENS = 8  # in a call: enough for deltas
@@ -30,6 +32,7 @@ class Baseline(NamedTuple):
 
     shape: ModelShape
     speeds: dict[tuple[torch.dtype, int], float]  # by length
+    steps: dict[tuple[torch.dtype, int], float]  # by the number of chains
     expected: dict[int, np.ndarray]  # in fp32, for the first tokens at each length
 
 
@@ -56,8 +59,27 @@ def _hold(call: Callable[[], object], seconds: float) -> float:
     return len(times) / sum(times)
 
 
+def _chain_length(tokenizer: Tokenizer, longest_window: int) -> int:
+    return min(CHAIN_LENGTH + len(tokenizer.opening + tokenizer.closing), longest_window)
+
+
+def _time_sampling(model: Model, texts: list[str], seconds: float) -> float:
+    """Sweeps a second. Chains that start from real text need no time to settle."""
+    run = partial(model.sample, start=texts, seed=0, progress=False)
+    model.sample(length=1, sweeps=1, progress=False)
+    taken = _time(partial(run, sweeps=1))
+    if (sweeps := min(int(seconds / taken), MOST_SWEEPS)) < 2:
+        return 1 / taken
+    return sweeps / _time(partial(run, sweeps=sweeps))
+
+
 def time_plain_torch(
-    source: Source, device: torch.device, precisions: list[str], lengths: list[int], seconds: float
+    source: Source,
+    device: torch.device,
+    precisions: list[str],
+    lengths: list[int],
+    chains: list[int],
+    seconds: float,
 ) -> Baseline:
     weights, tokenizer = source.weights(), source.tokenizer()
     lengths = lengths or sorted({min(length, weights.longest_window) for length in (16, 128, 512)})
@@ -65,7 +87,7 @@ def time_plain_torch(
         check_integer("--length", length, 6, weights.longest_window)
     inner = len(weights.layers[0].up.bias)
     shape = ModelShape(len(weights.layers), weights.width, weights.heads, inner, weights.vocabulary)
-    found = Baseline(shape, {}, {})
+    found = Baseline(shape, {}, {}, {})
     for dtype in {torch.float32} | {plain_dtype(device, precision) for precision in precisions}:
         plain = PlainTorch(weights, device, dtype)
         for length in lengths:
@@ -80,12 +102,19 @@ def time_plain_torch(
             timed = copies.head(size) if device.type == "cpu" else copies
             calls = _hold(partial(plain.score, timed, size), min(seconds, _LONGEST_CALL) / 2)
             found.speeds[dtype, length] = calls * len(timed.ids)
+        length = _chain_length(tokenizer, weights.longest_window)
+        for count in chains:
+            # Its step is the forward pass alone, with no draw.
+            size = min(count, _BATCH_ROWS[device.type] * 2 // length)
+            copies = Job.of(tokenizer, PROSE, length, size).sample(tokenizer, size)
+            (step := partial(plain.score, copies, size))()
+            found.steps[dtype, count] = size * _hold(step, min(seconds, _LONGEST_CALL) / 2)
     return found
 
 
 def time_engine(
     source: Source, device: torch.device, precision: str, baseline: Baseline, seconds: float
-) -> list[Case]:
+) -> tuple[list[Case], list[SamplingCase]]:
     tokenizer = source.tokenizer()
     model = Model(source, device, precision, tokenizer)
 
@@ -109,10 +138,18 @@ def time_engine(
         errors = summarize(logprobs[: len(expected)] - expected)
         measured.append((length, speed, machine.peak_memory(device), errors))
 
+    dtype = plain_dtype(device, precision)
+    length, sampling = _chain_length(tokenizer, model.max_window), []
+    for count in sorted({count for _, count in baseline.steps}):
+        speed = _time_sampling(model, cut(tokenizer, PROSE, length, count), seconds)
+        speed *= count * inner_length(tokenizer, length)
+        used = model.backend.arithmetic, list(model.backend.fallbacks)
+        sampling.append(SamplingCase(count, precision, *used, speed, baseline.steps[dtype, count]))
+
     # Last, so that its memory is not counted.
     peak = machine.peak_teraflops(model._engine.runner, min(seconds, _LONGEST_CALL) / 4)
-    dtype, backend = plain_dtype(device, precision), model.backend
-    return [
+    backend = model.backend
+    cases = [
         Case(
             length=length,
             precision=precision,
@@ -129,3 +166,4 @@ def time_engine(
         )
         for length, speed, memory, errors in measured
     ]
+    return cases, sampling

@@ -39,6 +39,16 @@ class Case:
 
 
 @dataclass(frozen=True)
+class SamplingCase:
+    chains: int
+    precision: str
+    arithmetic: str
+    fallbacks: list
+    steps_per_second: float
+    plain_torch_steps_per_second: float
+
+
+@dataclass(frozen=True)
 class TextCheck:
     """A precision on the user's own texts."""
 
@@ -59,6 +69,7 @@ class Run:
     errors_show: str
     seconds: float
     cases: list
+    sampling: list
     text_checks: list
 
     def to_record(self) -> dict[str, Any]:
@@ -84,8 +95,10 @@ def read_run(path: Path) -> Run:
         if record["format"] != FORMAT:
             raise MaskscoreError(f"{path} has format {record['format']!r:.20}. Upgrade maskscore.")
         record["cases"] = [_build(Case, case) for case in record["cases"]]
+        record["sampling"] = [_build(SamplingCase, case) for case in record["sampling"]]
         record["text_checks"] = [_build(TextCheck, check) for check in record["text_checks"]]
-        if min((case.tokens_per_second for case in record["cases"]), default=0) <= 0:
+        speeds = [case.tokens_per_second for case in record["cases"]] or [0]
+        if min(speeds + [case.steps_per_second for case in record["sampling"]]) <= 0:
             raise ValueError("a speed is missing")
         return _build(Run, record)
     except OSError as error:

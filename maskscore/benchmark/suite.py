@@ -51,6 +51,7 @@ def run_benchmark(
     device: str | None,
     precisions: list[str],
     lengths: list[int],
+    chains: list[int],
     seconds: float,
     texts: Path | None,
     tokens: int,
@@ -60,7 +61,7 @@ def run_benchmark(
         check_choice("--precision", precision, PROMISES)
     lines = accuracy.sample_lines(texts, tokens) if texts else []
     on = find_device(device)
-    cases, checks = [], []
+    cases, sampling, checks = [], [], []
     bar = tqdm(
         total=len(precisions) + 1, bar_format="{desc} |{bar}| {elapsed}", leave=False, disable=None
     )
@@ -70,12 +71,14 @@ def run_benchmark(
             _in_new_process(write_checkpoint, SHAPES[shape], Path(folder))
         source = find_source(model or folder, revision, with_tokenizer=True)
         baseline = _in_new_process(
-            measure.time_plain_torch, source, on, precisions, lengths, seconds
+            measure.time_plain_torch, source, on, precisions, lengths, chains, seconds
         )
         for precision in precisions:
             bar.update()
             bar.set_description_str(f"Timing {precision}")
-            cases += _in_new_process(measure.time_engine, source, on, precision, baseline, seconds)
+            timed = _in_new_process(measure.time_engine, source, on, precision, baseline, seconds)
+            cases += timed[0]
+            sampling += timed[1]
     if lines:
         checks = accuracy.check_on_texts(source, str(on), precisions, lines, tokens)
     return Run(
@@ -88,6 +91,7 @@ def run_benchmark(
         errors_show=_SEEDED if model is None else _SAMPLED,
         seconds=seconds,
         cases=sorted(cases, key=lambda case: case.length),
+        sampling=sorted(sampling, key=lambda case: case.chains),
         text_checks=checks,
     )
 

@@ -9,6 +9,7 @@ from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.errors import MaskscoreError
 
 PROSE = " ".join(files("maskscore.benchmark").joinpath("prose.txt").read_text("utf-8").split())
+CHAIN_LENGTH = 21  # without special tokens
 
 
 def inner_length(tokenizer: Tokenizer, length: int) -> int:

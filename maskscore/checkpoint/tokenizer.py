@@ -54,6 +54,8 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
         self._special_names = {self.ids[name]: name for name in special}
         self.opening, self.closing = self._frame()
+        self.inner = slice(len(self.opening), -len(self.closing) or None)  # of a framed text
+        self.special_ids = {*self._special_names, *self.opening, *self.closing}
 
     def _frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before and after a text."""
@@ -83,6 +85,11 @@ class Tokenizer:
             self._special_names.get(i, text.strip() or text)
             for i, text in zip(ids, texts, strict=True)
         ]
+
+    def join(self, sequences: list[np.ndarray]) -> list[str]:
+        """Each sequence of ids as text."""
+        lists = [ids.tolist() for ids in sequences]
+        return [t.strip() for t in self._backend.decode_batch(lists, skip_special_tokens=False)]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state

@@ -8,12 +8,13 @@ import typer
 
 from maskscore.cli.bench import bench
 from maskscore.cli.fill import fill
+from maskscore.cli.sample import sample
 from maskscore.cli.score import score
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
 
 app = typer.Typer(
-    help="Score text with masked language models.",
+    help="Score and sample text with masked language models.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(score)
 app.command()(fill)
+app.command()(sample)
 app.command()(bench)
 
 

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from maskscore.benchmark import compare
 from maskscore.benchmark.chart import bar_chart, figure
-from maskscore.benchmark.runs import Case, Run, TextCheck, read_run
+from maskscore.benchmark.runs import Case, Run, SamplingCase, TextCheck, read_run
 from maskscore.cli import options, output
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
@@ -36,6 +36,10 @@ def bench(
     length: Annotated[
         list[int] | None, Option(help="Tokens in a text. Repeat for more. Default: 16, 128, 512.")
     ] = None,
+    chains: Annotated[
+        list[int] | None,
+        Option(min=0, max=10_000, help="Gibbs chains. Repeat for more; 0 for none. Default: 50."),
+    ] = None,
     precision: Annotated[
         list[str] | None, Option(help="exact, standard or fast. Repeat for more. Default: all.")
     ] = None,
@@ -51,7 +55,7 @@ def bench(
     output.check_output(path, ".json")
     output.check_output(chart, ".svg")
     if saved:
-        if any((shape, model, texts, length, precision, device, revision, path)):
+        if any((shape, model, texts, length, chains, precision, device, revision, path)):
             raise MaskscoreError("Saved runs are only compared. Leave out all options but --chart.")
         runs = {str(each): read_run(each) for each in saved}
         _show_comparison(compare.compare(runs))
@@ -73,6 +77,7 @@ def bench(
             device=device,
             precisions=precision or [],
             lengths=sorted(set(length or ())),
+            chains=sorted(set(chains or [50]) - {0}),
             seconds=seconds,
             texts=texts,
             tokens=tokens,
@@ -83,7 +88,7 @@ def bench(
             output.write_records([run.to_record()], path)
         runs = {run.model: run}
     if chart:
-        svg = bar_chart("Scored tokens a second", compare.bars(compare.compare(runs)))
+        svg = bar_chart("Tokens scored or drawn a second", compare.bars(compare.compare(runs)))
         output.write_new(chart, [svg.encode()])
 
 
@@ -92,6 +97,9 @@ def _show_run(run: Run) -> None:
     print(printable(f"{run.model}{weights} on {compare.machine_name(run)}\n"))
     output.print_table([_case_row(case) for case in run.cases])
     print()
+    if run.sampling:
+        output.print_table([_sampling_row(case) for case in run.sampling])
+        print()
     for case in {case.precision: case for case in run.cases}.values():
         fallbacks = f"; plain torch for {', '.join(case.fallbacks)}" if case.fallbacks else ""
         print(
@@ -119,6 +127,16 @@ def _case_row(case: Case) -> output.Record:
     }
 
 
+def _sampling_row(case: SamplingCase) -> output.Record:
+    ratio = case.steps_per_second / case.plain_torch_steps_per_second
+    return {
+        "chains": case.chains,
+        "precision": case.precision,
+        "steps/s": output.Figure(figure(case.steps_per_second)),
+        "vs torch": output.Figure(f"{ratio:.2f}x"),
+    }
+
+
 def _check_row(check: TextCheck) -> output.Record:
     errors = check.errors
     return {
@@ -138,17 +156,17 @@ def _show_comparison(rows: list[output.Record]) -> None:
     for name, machine in {row["run"]: row["machine"] for row in rows}.items():
         print(printable(f"{name}: {machine}"))
     print()
-    best: dict[tuple[int, str], float] = {}
+    best: dict[tuple[str, str], float] = {}
     for row in rows:
-        case = row["length"], row["precision"]
+        case = row["work"], row["precision"]
         best[case] = max(best.get(case, 0), row["ratio"])
     output.print_table(
         [
             {
-                **{name: row[name] for name in ("length", "precision", "run")},
+                **{name: row[name] for name in ("work", "precision", "run")},
                 "tokens/s": output.Figure(figure(row["tokens_per_second"])),
                 "ratio": output.Figure(f"{row['ratio']:.2f}x"),
-                "": "█" * round(_BAR_CELLS * row["ratio"] / best[row["length"], row["precision"]]),
+                "": "█" * round(_BAR_CELLS * row["ratio"] / best[row["work"], row["precision"]]),
                 "unlike the first in": ", ".join(row["unlike"]),
             }
             for row in rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from maskscore.ops.reference import HeadResult
 
 GRAPH_ROWS = 4096  # above this, the device takes longer over a batch than the host does
 MOST_GRAPHS = 64
+Result = TypeVar("Result")
 
 
 class _Graph(NamedTuple):
@@ -39,6 +40,7 @@ def _rounded(shape: Shape) -> Shape:
 
 
 class CudaRunner(Runner):
+    ops: CudaOps
     asynchronous = True
     chunk_size = 1 << 17
     kept_logits = 1 << 27
@@ -77,7 +79,7 @@ class CudaRunner(Runner):
     def upload(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).pin_memory().to(self.device, non_blocking=True)
 
-    def _download(self, fields: dict[str, Tensor]) -> Pending:
+    def download(self, fields: dict[str, Tensor]) -> Pending:
         # A non-blocking copy to the host lands in pinned memory.
         copies = {name: f.to("cpu", non_blocking=True, copy=True) for name, f in fields.items()}
         done = self._stream.record_event()
@@ -117,14 +119,28 @@ class CudaRunner(Runner):
                 self.encoder.encode(batch), batch.device.targets, keep_logits
             )
 
-        forward()  # compiling and cuBLAS's set-up cannot be captured
-        # Graphs can share memory, since each one's answer is copied out before another runs.
-        pool = next(iter(self._graphs.values())).graph.pool() if self._graphs else None
+        if captured := self.capture(forward, shares_memory=True):
+            self._graphs[key] = _Graph(captured[0], buffer, captured[1])
+        return self._graphs.get(key)
+
+    def capture(
+        self, work: Callable[[], Result], shares_memory: bool
+    ) -> tuple[torch.cuda.CUDAGraph, Result] | None:
+        """Does the work once, then records it. None where graphs fail.
+
+        Graphs can share memory if each one's answer is copied out before another runs.
+        """
+        work()  # compiling and cuBLAS's set-up cannot be captured
+        if "graphs" in self.ops.fallbacks:
+            return None
+        other = next(iter(self._graphs.values()), None) if shares_memory else None
         graph = torch.cuda.CUDAGraph()
         try:
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            graph.capture_begin(
+                pool=other.graph.pool() if other else None, capture_error_mode="thread_local"
+            )
             try:
-                head = forward()
+                return graph, work()
             finally:
                 graph.capture_end()
         except torch.OutOfMemoryError:
@@ -133,8 +149,6 @@ class CudaRunner(Runner):
             self.ops.fallbacks.append("graphs")
             report_fallback(f"CUDA graphs failed ({first_line(error)}), so short texts run slower.")
             return None
-        self._graphs[key] = _Graph(graph, buffer, head)
-        return self._graphs[key]
 
     def release_memory(self) -> None:
         with self.turn():

@@ -88,17 +88,22 @@ class Engine:
 
     def _finite(self, fields: Fields, plan: Plan, request: Request) -> Fields:
         """The same fields or, if any overflowed, the plan's fields in fp32."""
-        if not _is_finite(fields) and self._weights is not None:
-            device = self.runner.device
-            with self._safer_lock, _loading(device):
-                self._safer = self._safer or type(self.runner)(self._weights, device, FP32)
-            fields = steps.start(self._safer, plan, request)()
-        if not _is_finite(fields):
+        runner = self.runner
+        while not _is_finite(fields):
+            runner = self.safer_than(runner)
+            fields = steps.start(runner, plan, request)()
+        return fields
+
+    def safer_than(self, runner: Runner) -> Runner:
+        """For work on which `runner` gave a non-finite result."""
+        if self._weights is None or runner is self._safer:
             raise MaskscoreError(
                 "The model gives non-finite log-probabilities. Its weights hold NaN or infinity, "
                 "or training diverged: load an earlier checkpoint."
             )
-        return fields
+        with self._safer_lock, _loading(runner.device):
+            self._safer = self._safer or type(runner)(self._weights, runner.device, FP32)
+        return self._safer
 
 
 def _is_finite(fields: Fields) -> bool:

@@ -109,7 +109,7 @@ def _check_length(name: str, length: int, unit: str) -> None:
         )
 
 
-def _check_unicode(name: str, text: str) -> None:
+def check_unicode(name: str, text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -131,15 +131,17 @@ def _spans(name: str, values: Any, length: int) -> np.ndarray:
     return spans[spans[:, 0].argsort()]
 
 
-def check_texts(texts: Iterable[Any], words: Any = None, spans: Any = None) -> Iterator[Text]:
+def check_texts(
+    texts: Iterable[Any], words: Any = None, spans: Any = None, name: str = "texts"
+) -> Iterator[Text]:
     for index, text, its_words, its_spans in _beside(texts, words=words, spans=spans):
         if not isinstance(text, str):
             raise MaskscoreError(
-                f"texts[{index}] is {text!r:.40} ({type(text).__name__}), not a string. "
+                f"{name}[{index}] is {text!r:.40} ({type(text).__name__}), not a string. "
                 "Remove or convert it."
             )
-        _check_length(f"texts[{index}]", len(text), "characters")
-        _check_unicode(f"texts[{index}]", text)
+        _check_length(f"{name}[{index}]", len(text), "characters")
+        check_unicode(f"{name}[{index}]", text)
 
         if its_words is None:
             its_words = "tokenizer"
@@ -189,7 +191,7 @@ def check_candidates(candidates: Any, tokenizer: Tokenizer, vocabulary: int) -> 
         elif candidate in tokenizer.ids:
             ids.append(tokenizer.ids[candidate])
         else:
-            _check_unicode(f"candidates[{index}]", candidate)
+            check_unicode(f"candidates[{index}]", candidate)
             (encoding,) = tokenizer.encode([candidate])
             if len(encoding) != 1 or encoding.ids[0] == tokenizer.unknown_id:
                 raise MaskscoreError(

@@ -94,9 +94,9 @@ class Runner:
 
     def _answer(self, head: HeadResult, request: Request) -> Pending:
         candidates = None if request.candidates is None else self.upload(request.candidates)
-        return self._download(request.answer(head, candidates))
+        return self.download(request.answer(head, candidates))
 
-    def _download(self, fields: dict[str, Tensor]) -> Pending:
+    def download(self, fields: dict[str, Tensor]) -> Pending:
         return lambda: {name: field.cpu().numpy() for name, field in fields.items()}
 
     def release_memory(self) -> None:

@@ -45,7 +45,7 @@ def start(
         except torch.OutOfMemoryError:
             pending = None  # recover outside the handler, whose traceback holds the tensors
         if pending is None:
-            _halve(
+            halve(
                 runner,
                 max(int(plan.row_starts[b.stop] - plan.row_starts[b.start]) for b in batches),
             )
@@ -57,7 +57,7 @@ def start(
     return collect
 
 
-def _halve(runner: Runner, rows: int) -> None:
+def halve(runner: Runner, rows: int) -> None:
     if rows > runner.budget.rows:  # only a single copy exceeds the budget
         raise out_of_memory(runner.device, f"one copy of {rows} tokens")
     runner.release_memory()

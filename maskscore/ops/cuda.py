@@ -15,7 +15,7 @@ from maskscore.ops.reference import HeadResult
 from maskscore.ops.weights import Embeddings, Linear, Norm
 
 
-def _native() -> ModuleType:
+def kernels() -> ModuleType:
     if not hasattr(extension(), "cuda"):
         raise ImportError("maskscore was installed without nvcc")
     return extension().cuda
@@ -24,18 +24,18 @@ def _native() -> ModuleType:
 class CudaOps(NativeOps):
     kernels = "CUDA, Triton and cuBLAS"
 
-    def _stream(self) -> int:
+    def stream(self) -> int:
         return torch.cuda.current_stream(self.device).cuda_stream
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
         out, arguments = self._embed_arguments(batch, embeddings)
-        _native().embed(*arguments, self.dtype == torch.float16, self._stream())
+        kernels().embed(*arguments, self.dtype == torch.float16, self.stream())
         return out
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
         out, arguments = self._expand_arguments(batch, sources)
         row_bytes = out.shape[1] * out.itemsize
-        _native().expand(*arguments, batch.shape.longest, row_bytes, self._stream())
+        kernels().expand(*arguments, batch.shape.longest, row_bytes, self.stream())
         return out
 
     def project_activate(

@@ -36,7 +36,62 @@ bool check(int width) {
   return true;
 }
 
+// Five chains of two free tokens between two fixed ones. The filters leave only tokens 3 and 40.
+bool check_gibbs() {
+  constexpr int kChains = 5, kVocabulary = 45, kSweeps = 3;
+  using Ints = std::vector<int32_t>;
+  Ints ids(4 * kChains, 1), row_starts, free_rows, free_starts, numbers = {0, 1, 2, 3, 4};
+  for (int chain = 0; chain <= kChains; ++chain) {
+    row_starts.push_back(4 * chain), free_starts.push_back(2 * chain);
+    if (chain < kChains) free_rows.insert(free_rows.end(), {4 * chain + 1, 4 * chain + 2});
+  }
+  Ints steps(kChains), sites(kChains), olds(kChains), proposals(kChains), failed(kChains);
+  Ints changes(kSweeps), kept(2 * ids.size());
+  std::vector<float> log_odds(kChains), barred(kVocabulary), normalizers(kChains, 9), logits;
+  for (int i = 0; i < kChains * kVocabulary; ++i) {
+    const int id = i % kVocabulary;
+    logits.push_back(id == 3 || id == 40 || id == 44 ? 3 : -id / 100.f);
+  }
+  barred[44] = -INFINITY;
+  const maskscore::Chains chains = {ids.data(),
+                                    row_starts.data(),
+                                    free_rows.data(),
+                                    free_starts.data(),
+                                    numbers.data(),
+                                    steps.data(),
+                                    sites.data(),
+                                    olds.data(),
+                                    proposals.data(),
+                                    log_odds.data(),
+                                    barred.data(),
+                                    changes.data(),
+                                    kept.data(),
+                                    failed.data(),
+                                    7,
+                                    0,
+                                    kVocabulary,
+                                    kSweeps,
+                                    1,
+                                    1,
+                                    maskscore::kRandom,
+                                    20,
+                                    1.f,
+                                    0.6f,
+                                    kChains};
+  for (int step = 0; step <= 2 * kSweeps; ++step) {  // one too many
+    choose(&chains, nullptr);
+    draw(&chains, logits.data(), normalizers.data(), nullptr);
+    update(&chains, nullptr);
+  }
+  for (size_t row = 0; row < kept.size(); ++row) {
+    const bool is_free = row % 4 == 1 || row % 4 == 2;
+    if (is_free ? kept[row] != 3 && kept[row] != 40 : kept[row] != 1) return false;
+  }
+  return changes[0] == 2 * kChains && steps == Ints(kChains, 2 * kSweeps);
+}
+
 int main() {
+  if (!check_gibbs()) return 1;
   for (int width : {5, 64, 300}) {
     if (!check<float>(width) || !check<__half>(width)) return 1;
   }

@@ -138,8 +138,12 @@ def test_broken_kernels_raise_when_strict(gpu, small, monkeypatch):
         load(small, gpu)
 
 
+def without_nvcc():
+    raise ImportError("maskscore was installed without nvcc")
+
+
 def test_without_nvcc_the_twins_run_inside_graphs(gpu, small, monkeypatch):
-    monkeypatch.setattr(cuda, "_native", lambda: None)
+    monkeypatch.setattr(cuda, "kernels", without_nvcc)
     monkeypatch.delenv("MASKSCORE_STRICT")
     with pytest.warns(maskscore.MaskscoreWarning):
         model = load(small, gpu)

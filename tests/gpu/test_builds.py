@@ -58,7 +58,7 @@ def test_cuda_kernels_build_without_spills(tmp_path):
     log = subprocess.check_output(
         [*command, "-o", tmp_path / "launch.o"], cwd=ROOT, stderr=subprocess.STDOUT, text=True
     )
-    assert log.count(" 0 bytes spill stores") == log.count("spill stores") == 4 * len(targets)
+    assert log.count(" 0 bytes spill stores") == log.count("spill stores") == 7 * len(targets)
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])

@@ -50,8 +50,8 @@ def pretend(architecture, loaded):
             ),
         )
     )
-    cuda._native = lambda: SimpleNamespace(embed=lambda *a: None, expand=lambda *a: None)
-    cuda.CudaOps._stream = lambda self: 0
+    cuda.kernels = lambda: SimpleNamespace(embed=lambda *a: None, expand=lambda *a: None)
+    cuda.CudaOps.stream = lambda self: 0
 
 
 def empty_weights(width, heads, vocabulary):

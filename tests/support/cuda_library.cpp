@@ -7,4 +7,7 @@
 extern "C" {
 auto* embed = &maskscore::cuda::embed;
 auto* expand = &maskscore::cuda::expand;
+auto* choose = &maskscore::cuda::choose;
+auto* draw = &maskscore::cuda::draw;
+auto* update = &maskscore::cuda::update;
 }

@@ -97,6 +97,7 @@ def build_cuda_kernels(folder):
     signatures = {
         "embed": (*[c_void_p] * 6, c_float, c_void_p, c_int64, c_int, c_bool, c_void_p),
         "expand": (*[c_void_p] * 4, c_int64, c_int, c_int, c_void_p),
+        **{"choose": [c_void_p] * 2, "draw": [c_void_p] * 4, "update": [c_void_p] * 2},
     }
     return SimpleNamespace(
         **{
@@ -114,7 +115,7 @@ def emulate(patch, cuda_kernels):
 
     interpreter.repair(patch)
     patch.setattr(GridExecutor, "__call__", capturable(GridExecutor.__call__))
-    patch.setattr(cuda, "_native", lambda: cuda_kernels)
+    patch.setattr(cuda, "kernels", lambda: cuda_kernels)
     patch.setattr(CudaRunner, "probe_texts", 1)
     patch.setitem(backend.RUNNERS, "cpu", CudaRunner)
 

@@ -1,0 +1,220 @@
+"""Writes the docs' tables and the README's chart from saved results.
+
+python -m bench.report [FOLDER]
+"""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from maskscore.benchmark.chart import Bar, bar_chart, figure
+from maskscore.engine.precision import PROMISES
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "bench" / "results"
+PAGES = ("README.md", "docs/speed.md", "docs/accuracy.md")
+Case = dict[str, Any]
+
+
+def read_cases(saved: dict[str, Any]) -> list[Case]:
+    return [
+        {"group": c["group"], "seconds": c["stats"]["median"], **c["params"], **c["extra_info"]}
+        for c in saved["benchmarks"]
+    ]
+
+
+def where(cases: list[Case], **wanted: Any) -> list[Case]:
+    return [case for case in cases if wanted.items() <= case.items()]
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    lines = [list(header), *rows]
+    lines.insert(1, ["---"] * len(list(lines[0])))
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def pivot(
+    cases: list[Case], corner: str, row: str, column: str, cell: Callable[[Case], str]
+) -> str:
+    """`row` and `column` are format strings over a case's fields."""
+    cells = {(row.format(**case), column.format(**case)): cell(case) for case in cases}
+    rows, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells, strict=True))
+    return table([corner, *columns], ([r, *(cells.get((r, c), "") for c in columns)] for r in rows))
+
+
+def speed(case: Case) -> float:
+    return case["tokens"] / case["seconds"]
+
+
+def label(entrant: str) -> str:
+    return f"maskscore {entrant}" if entrant in PROMISES else entrant
+
+
+def mean_error(cases: list[Case]) -> float:
+    errors = [case["errors"] for case in cases]
+    return sum(e["mean"] * e["tokens"] for e in errors) / sum(e["tokens"] for e in errors)
+
+
+def against_rival(cases: list[Case], ours: Case) -> str:
+    """The rival is the fastest peer whose mean error, over all its cases, keeps the promise."""
+    rivals = [
+        case
+        for case in where(cases, group=ours["group"])
+        if case["entrant"] not in PROMISES
+        and mean_error(where(cases, entrant=case["entrant"])) <= PROMISES[ours["entrant"]].mean
+    ]
+    rival = max(rivals, key=speed)
+    return f"{figure(speed(ours))}, **{speed(ours) / speed(rival):.2f}x** {rival['entrant']}"
+
+
+def peer_tables(cases: list[Case]) -> dict[str, str]:
+    base, ours = where(cases, name="bert-base"), [c for c in cases if c["entrant"] in PROMISES]
+    errors = {c["entrant"]: mean_error(where(base, entrant=c["entrant"])) for c in base}
+    rows = [
+        case | {"label": label(case["entrant"]), "error": errors[case["entrant"]]}
+        for case in sorted(base, key=lambda case: (case["length"], -speed(case)))
+    ]
+
+    def ratios(chosen: list[Case], column: str) -> str:
+        return pivot(chosen, "Precision", "`{entrant}`", column, lambda c: against_rival(cases, c))
+
+    return {
+        "headline": ratios(where(ours, name="bert-base"), "Length {length}"),
+        "models": ratios([c for c in ours if c["name"] != "bert-base"], "{group}"),
+        "peers": pivot(
+            rows,
+            *("Program (mean error)", "{label} ({error:.5f})", "Length {length}"),
+            lambda case: figure(speed(case)),
+        ),
+    }
+
+
+def sampling_tables(cases: list[Case]) -> dict[str, str]:
+    def cell(case: Case) -> str:
+        return against_rival(cases, case) if case["entrant"] in PROMISES else figure(speed(case))
+
+    return {"sampling": pivot(cases, "Steps a second", "{entrant}", "{group}", cell)}
+
+
+def workload_tables(cases: list[Case]) -> dict[str, str]:
+    def cell(case: Case) -> str:
+        single = case["group"].startswith("One ")
+        return f"{figure(1e3 * case['seconds'])} ms" if single else figure(speed(case))
+
+    return {"workloads": pivot(cases, "Work", "{group}", "`{precision}`", cell)}
+
+
+def kernel_tables(cases: list[Case]) -> dict[str, str]:
+    def cell(case: Case) -> str:
+        share = case["operations"] / case["seconds"] / case["peak_teraflops"] / 1e12
+        time = figure(1e6 * case["seconds"] / case["rows"])
+        return f"{time} ({share:.0%})" if share else time
+
+    shown = [
+        case | {"op": f"attend, length {case['length']}"} if case["op"] == "attend" else case
+        for case in cases
+        if case["length"] == 128 or case["op"] == "attend"
+    ]
+    peaks = {case["precision"]: figure(case["peak_teraflops"]) for case in shown}
+    shown = [case | {"peak": peaks[case["precision"]]} for case in shown]
+    shown.sort(key=lambda case: case["op"].partition(",")[0])
+    return {"kernels": pivot(shown, "Op", "{op}", "`{precision}`, peak {peak} Top/s", cell)}
+
+
+def footprint_tables(cases: list[Case]) -> dict[str, str]:
+    return {
+        "memory": pivot(
+            where(cases, group="memory"),
+            *("Loaded + scoring, MB", "{name}, length {length}", "`{precision}`"),
+            lambda case: f"{case['loaded_bytes'] / 1e6:,.0f} + {case['added_bytes'] / 1e6:,.0f}",
+        ),
+        "launch": pivot(
+            where(cases, group="launch"),
+            *("Seconds", "{name}", "`{precision}`"),
+            lambda case: f"{case['seconds']:.1f}",
+        ),
+    }
+
+
+def accuracy_tables(cases: list[Case]) -> dict[str, str]:
+    def errors(precision: str, hard: bool) -> str:
+        rows = [
+            [
+                *(case["name"], case["group"].removeprefix("hard: "), case["errors"]["tokens"]),
+                *(f"{case['errors'][key]:.4f}" for key in ("mean", "percentile_99", "maximum")),
+                f"{case['errors']['bias']:+.4f}",
+            ]
+            for case in where(scored, precision=precision)
+            if case["group"].startswith("hard") == hard
+        ]
+        header = ["Checkpoint", "Text", "Tokens", "Mean", "99th percentile", "Maximum", "Bias"]
+        return table(header, rows)
+
+    scored = [case for case in cases if case["group"] != "decisions"]
+    worst = sorted(where(scored, precision="exact"), key=lambda case: case["errors"]["maximum"])
+    by_checkpoint = ("Checkpoint", "{name}", "`{precision}`")
+    return {
+        "arithmetic": pivot(scored, *by_checkpoint, lambda case: case["setting"]),
+        "exact": table(
+            ["Checkpoint", "Largest error"],
+            sorted({c["name"]: f"{c['errors']['maximum']:.5f}" for c in worst}.items()),
+        ),
+        "decisions": pivot(
+            where(cases, group="decisions"),
+            *by_checkpoint,
+            lambda case: (
+                "{changed} of {pairs}".format(**case)
+                + " (margins up to {widest_changed_margin:.3f})".format(**case)
+                * bool(case["changed"])
+            ),
+        ),
+        **{precision: errors(precision, False) for precision in ("standard", "fast")},
+        **{f"hard {precision}": errors(precision, True) for precision in ("standard", "fast")},
+    }
+
+
+TABLES = {
+    "peers": peer_tables,
+    "sampling": sampling_tables,
+    "workloads": workload_tables,
+    "kernels": kernel_tables,
+    "footprint": footprint_tables,
+    "accuracy": accuracy_tables,
+}
+
+
+def chart(cases: list[Case], machine: dict[str, Any]) -> str:
+    bars = [
+        Bar(label(case["entrant"]), speed(case), case["entrant"] in PROMISES)
+        for case in sorted(where(cases, name="bert-base", length=128), key=speed, reverse=True)
+    ]
+    heading = f"bert-base, length 128, {machine['device']}, {machine['threads']} threads"
+    return bar_chart("Scored tokens a second", {heading: bars})
+
+
+def render(folder: Path) -> dict[Path, str]:
+    """Each page with its marked parts written anew, and the chart."""
+    saved = {topic: json.loads((folder / f"{topic}.json").read_bytes()) for topic in TABLES}
+    parts = {k: v for t, make in TABLES.items() for k, v in make(read_cases(saved[t])).items()}
+    machine = saved["peers"]["machine_info"]
+    versions = ", ".join(f"{name} {number}" for name, number in machine["versions"].items())
+    parts["machine"] = f"{machine['device']}, {machine['threads']} threads; {versions}."
+
+    def fill(page: Path) -> str:
+        return re.sub(
+            r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)",
+            lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}",
+            page.read_text("utf-8"),
+            flags=re.DOTALL,
+        )
+
+    pages = {ROOT / page: fill(ROOT / page) for page in PAGES}
+    return pages | {ROOT / "docs" / "speed.svg": chart(read_cases(saved["peers"]), machine)}
+
+
+if __name__ == "__main__":
+    for path, text in render(Path(sys.argv[1]) if sys.argv[1:] else RESULTS).items():
+        path.write_text(text, "utf-8")

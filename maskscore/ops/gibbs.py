@@ -1,0 +1,123 @@
+"""Gibbs chains as flat arrays, and the three kernels of a step: choose, draw and update."""
+
+from ctypes import Structure, addressof, c_float, c_int32, c_uint64, c_void_p
+from typing import Generic, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskscore.ops import cuda
+from maskscore.ops.batch import Array
+from maskscore.ops.cpu import instruction_set
+from maskscore.ops.native import address
+
+ORDERS = ("random", "permutation", "left_to_right")
+
+
+class Rules(NamedTuple):
+    seed: int
+    mask_id: int
+    vocabulary: int
+    sweeps: int
+    burn_in: int
+    thin: int
+    order: int  # into ORDERS
+    top_k: int  # 0, or fewer than the tokens that are not barred
+    temperature: float
+    top_p: float
+
+    @property
+    def kept_sweeps(self) -> range:
+        """Counted from 1."""
+        return range(self.burn_in + self.thin, self.sweeps + 1, self.thin)
+
+
+class Chains(NamedTuple, Generic[Array]):
+    ids: Array  # of all the chains, each with its special tokens
+    row_starts: Array  # [chains + 1], into ids
+    free_rows: Array  # the rows that may change, chain by chain
+    free_starts: Array  # [chains + 1], into free_rows
+    numbers: Array  # each chain's key to the random numbers
+    steps: Array  # that each chain has taken
+    sites: Array  # each chain's latest row. It holds the mask from `choose` until `update`.
+    olds: Array  # the token that was there
+    proposals: Array
+    log_odds: Array  # log q(old) - log q(proposal)
+    barred: Array  # [vocabulary]: 0, or minus infinity for a token that is never drawn
+    changes: Array  # [sweeps], summed over the chains
+    kept: Array  # [kept sweeps * rows]
+    failed: Array  # 1 for a chain that met a non-finite prediction
+
+
+_FLOAT_FIELDS = ("log_odds", "barred")
+
+
+class _Described(Structure):
+    """As Chains in csrc/common/gibbs.h."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in Chains._fields),
+        ("seed", c_uint64),
+        *((name, c_int32) for name in Rules._fields[1:-2]),
+        *((name, c_float) for name in Rules._fields[-2:]),
+        ("count", c_int32),
+    )
+
+
+def _describe(chains: Chains[Tensor], rules: Rules) -> _Described:
+    pointers = (
+        address(t, chains.ids.device, torch.float32 if n in _FLOAT_FIELDS else torch.int32, len(t))
+        for n, t in chains._asdict().items()
+    )
+    return _Described(*pointers, *rules, len(chains.numbers))
+
+
+def _prediction(logits: Tensor, normalizers: Tensor, on: torch.device, *shape: int) -> list[int]:
+    return [
+        address(logits, on, torch.float32, *shape),
+        address(normalizers, on, torch.float32, shape[0]),
+    ]
+
+
+class CpuGibbs:
+    def __init__(self, chains: Chains[np.ndarray], rules: Rules) -> None:
+        self._chains = Chains[Tensor](*map(torch.from_numpy, chains))
+        self._described = _describe(self._chains, rules)
+        self._native = instruction_set()[1]
+
+    def choose(self) -> None:
+        self._native.choose(addressof(self._described))
+
+    def draw(self, logits: Tensor, normalizers: Tensor, first: int) -> None:
+        """For the chains from `first` on."""
+        count = min(len(logits), self._described.count - first)
+        shape = count, self._described.vocabulary
+        self._native.draw(
+            addressof(self._described),
+            *_prediction(logits, normalizers, self._chains.ids.device, *shape),
+            *(first, count, torch.get_num_threads()),
+        )
+
+    def update(self, gains: Tensor | None) -> None:
+        pointer = address(gains, self._chains.ids.device, torch.float32, self._described.count)
+        self._native.update(addressof(self._described), pointer)
+
+
+class CudaGibbs:
+    """Every chain at once, on the current stream."""
+
+    def __init__(self, chains: Chains[Tensor], rules: Rules, ops: cuda.CudaOps) -> None:
+        self._chains, self._ops = chains, ops
+        self._described = _describe(chains, rules)
+
+    def choose(self) -> None:
+        cuda.kernels().choose(addressof(self._described), self._ops.stream())
+
+    def draw(self, logits: Tensor, normalizers: Tensor) -> None:
+        shape = self._described.count, self._described.vocabulary
+        prediction = _prediction(logits, normalizers, self._chains.ids.device, *shape)
+        cuda.kernels().draw(addressof(self._described), *prediction, self._ops.stream())
+
+    def update(self) -> None:
+        cuda.kernels().update(addressof(self._described), self._ops.stream())

@@ -1,0 +1,123 @@
+"""Steps chains whose state is on the host. The encoder may be on any device."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from maskscore.engine.batching import fitting, one_copy_each
+from maskscore.engine.plan import ranges
+from maskscore.engine.runner import Runner
+from maskscore.engine.tokens import running_total
+from maskscore.ops.gibbs import Chains, CpuGibbs, Rules
+from maskscore.ops.gibbs_reference import ReferenceGibbs
+
+Scorer = Callable[[list[np.ndarray]], np.ndarray]  # from chains' rows to their PLLs
+
+
+def host_kernels(chains: Chains[np.ndarray], rules: Rules) -> CpuGibbs | ReferenceGibbs:
+    try:
+        return CpuGibbs(chains, rules)
+    except ImportError:
+        return ReferenceGibbs(chains, rules)
+
+
+class HostLoop:
+    """A site's prediction holds until another token of its chain changes, so it is kept."""
+
+    def __init__(self, runner: Runner, chains: Chains[np.ndarray], rules: Rules) -> None:
+        self._runner, self._chains = runner, chains
+        self._kernels = host_kernels(chains, rules)
+        self._lengths = np.diff(chains.row_starts)
+        self._last_steps = np.diff(chains.free_starts).astype(np.int64) * rules.sweeps
+        self._is_known = np.zeros(len(chains.ids), bool)
+        with runner.turn():
+            words = runner.encoder.embeddings.words
+            self._reads = words.new_empty((len(chains.ids), words.shape[1]))
+        self.refusals = 0
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        chains = self._chains
+        for step in range(self._last_steps[-1]):
+            first = int(self._last_steps.searchsorted(step, "right"))  # those before are over
+            self._kernels.choose()
+            self._encode(first + np.flatnonzero(~self._is_known[chains.sites[first:]]))
+            self._draw(first)
+            if chains.failed.any():
+                return
+            self._update()
+            self._is_known &= (chains.ids[chains.sites] == chains.olds).repeat(self._lengths)
+            self._is_known[chains.sites] = True
+            advance(len(self._lengths) - first)
+
+    def collect(self) -> None:
+        """Brings the chains' arrays up to date."""
+
+    def _update(self) -> None:
+        self._kernels.update(None)
+
+    def _batches(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
+        """Of about one size, since a small last batch would still read all the weights."""
+        starts, most, first = running_total(self._lengths[chosen]), self._runner.budget.rows, 0
+        while first < len(chosen):
+            left = starts[-1] - starts[first]
+            even = left // -(-left // most) + self._lengths[chosen[first]]
+            stop = fitting(starts, first, min(even, most))
+            yield chosen[first:stop]
+            first = stop
+
+    def _encode(self, chosen: np.ndarray) -> None:
+        runner, chains = self._runner, self._chains
+        for part in self._batches(chosen):
+            starts, lengths, sites = (
+                chains.row_starts[part],
+                self._lengths[part],
+                chains.sites[part],
+            )
+            read = sites - starts
+            ids = chains.ids[ranges(starts, lengths)]
+            layout = one_copy_each(ids, lengths, (read, read), (read, read + 1))
+            with runner.turn():
+                self._reads[runner.upload(sites)] = runner.encoder.encode(runner.batch(layout))
+
+    def _draw(self, first: int) -> None:
+        runner, chains = self._runner, self._chains
+        at_once = max(min(runner.most_reads_with_logits, runner.budget.rows), 1)
+        for start in range(first, len(self._lengths), at_once):
+            sites, olds = (a[start : start + at_once] for a in (chains.sites, chains.olds))
+            with runner.turn():
+                reads = self._reads[runner.upload(sites)]
+                head = runner.encoder.predict(reads, runner.upload(olds), True)
+                assert head.logits is not None
+                self._kernels.draw(head.logits.cpu(), head.normalizers.cpu(), start)
+
+
+class MetropolisLoop(HostLoop):
+    """After the first sweep, a proposal that changes a token is scored whole, and may fail."""
+
+    def __init__(
+        self, runner: Runner, chains: Chains[np.ndarray], rules: Rules, score: Scorer
+    ) -> None:
+        super().__init__(runner, chains, rules)
+        self._score = score
+        self._plls = np.full(len(self._lengths), np.nan)
+
+    def _plls_with(self, tokens: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        ids, starts = self._chains.ids.copy(), self._chains.row_starts
+        ids[self._chains.sites[chosen]] = tokens[chosen]
+        return self._score([ids[starts[i] : starts[i + 1]] for i in np.flatnonzero(chosen)])
+
+    def _update(self) -> None:
+        chains = self._chains
+        is_judged = (chains.steps >= np.diff(chains.free_starts)) & (
+            chains.steps < self._last_steps
+        )
+        is_judged &= chains.proposals != chains.olds
+        is_new = is_judged & np.isnan(self._plls)
+        self._plls[is_new] = self._plls_with(chains.olds, is_new)
+        gains = np.zeros(len(is_judged))
+        gains[is_judged] = self._plls_with(chains.proposals, is_judged) - self._plls[is_judged]
+        self._kernels.update(torch.from_numpy(gains.astype(np.float32)))
+        is_changed = chains.ids[chains.sites] != chains.olds
+        self._plls += gains * is_changed
+        self.refusals += int((is_judged & ~is_changed).sum())
