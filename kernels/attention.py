@@ -111,7 +111,8 @@ def _launch(
     if queries.dtype == torch.float32:  # without tensor cores, whole operands sit in registers
         block_q, block_k, deepest = min(block_q, 32), 16, 64
     block_d = min(max(triton.next_power_of_2(depth), 16), deepest)
-    warps = 1 if block_k * queries.itemsize <= 32 else 4
+    # Deep heads need more warps to share the registers, or some architecture spills.
+    warps = 8 if depth > block_d else 1 if block_k * queries.itemsize <= 32 else 4
     tiles = triton.cdiv(most_queries, block_q)
     out = queries.new_empty(queries.shape)
     _attend[((len(key_starts) - 1) * heads * triton.cdiv(depth, block_d) * tiles,)](
@@ -133,5 +134,5 @@ def attend_reads(
     """A read's probes are so many queries of a single head, as deep as x is wide."""
     per_read = probes.shape[1] // x.shape[1]
     qkv = (probes.view(-1, x.shape[1]), x, x)
-    mixed = _launch(qkv, read_starts, row_starts, per_read, most_reads * per_read, 1, 16, 64)
+    mixed = _launch(qkv, read_starts, row_starts, per_read, most_reads * per_read, 1, 16, 32)
     return mixed.view_as(probes)
