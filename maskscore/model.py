@@ -19,7 +19,7 @@ from maskscore.engine.runner import Fields
 from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids, from_texts
 from maskscore.errors import MaskscoreError, check_choice, check_integer
 from maskscore.ops.isolation import limit_threads_if_forked
-from maskscore.progress import progress_bar
+from maskscore.progress import Progress, progress_bar
 from maskscore.results import Fill, Scores, TextScore
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
 from maskscore.sampling.sampler import Sampler
@@ -84,6 +84,16 @@ class Model:
         return self._engine.backend
 
     @property
+    def revision(self) -> str | None:
+        """The commit on the Hub, if the model came from there."""
+        return self._source.commit if isinstance(self._source, Stored) else None
+
+    @property
+    def fingerprint(self) -> str:
+        """A checksum of the weights and the tokenizer in use."""
+        return self._engine.fingerprint
+
+    @property
     def max_window(self) -> int:
         """The most tokens that the model takes at once, its special tokens included."""
         return self._engine.longest_window
@@ -111,7 +121,7 @@ class Model:
         top_k: int = 0,
         entropy: bool = False,
         candidates: Candidates = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> TextScore | Scores:
         """Hides each token in turn and predicts it. One string gives one `TextScore`.
 
@@ -122,7 +132,8 @@ class Model:
         window: the tokens that the model sees at once. Longer texts go through overlapping windows.
         top_k, entropy, candidates: also return the best tokens, the entropy, and these tokens'
             log-probabilities at each position.
-        progress: None shows a bar for long work, on a terminal or in a notebook.
+        progress: None shows a bar for long work, on a terminal or in a notebook. A function is
+            called with each amount of work done, in characters.
         """
         single = isinstance(texts, str)
         if single:
@@ -155,7 +166,7 @@ class Model:
         top_k: int = 0,
         entropy: bool = False,
         candidates: Candidates = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Iterator[TextScore]:
         """As `score`, but lazy, in order and in bounded memory. `words` and `spans` may stream."""
         items = inputs.check_texts(
@@ -175,7 +186,7 @@ class Model:
         top_k: int = 0,
         entropy: bool = False,
         candidates: Candidates = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Scores:
         """As `score`, for lists of ids without special tokens.
 
@@ -204,7 +215,7 @@ class Model:
         *,
         candidates: Candidates = None,
         window: int | None = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Fill | list[Fill]:
         """Predicts each `[MASK]`, or the model's own mask token, with the other blanks left open.
 
@@ -253,7 +264,7 @@ class Model:
         method: str = "gibbs",
         seed: int | None = None,
         pll: bool = False,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Samples:
         """Runs `n` Gibbs chains. A step hides one free token and draws it anew.
 
@@ -317,7 +328,7 @@ class Model:
         words: Any,
         window: int | None,
         request: Request,
-        progress: bool | None,
+        progress: Progress,
     ) -> Iterator[TextScore]:
         if masking is None:
             masking = "token" if words is None else "word_l2r"
@@ -336,7 +347,7 @@ class Model:
         masking: str,
         window: int,
         request: Request,
-        progress: bool | None,
+        progress: Progress,
     ) -> Iterator[tuple[Tokens, Fields]]:
         def plan(tokens: Tokens) -> Plan:
             self._check_fit(tokens.ids)
@@ -344,6 +355,6 @@ class Model:
 
         engine = self._engine
         total = sum(item.size for item in items) if isinstance(items, list) else None
-        chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size))
+        chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size, total is None))
         with progress_bar(progress, total, "Scoring", "characters") as advance:
             yield from engine.predict(chunks, plan, request, advance)

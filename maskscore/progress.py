@@ -4,12 +4,17 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+Progress = bool | Callable[[float], None] | None
+
 
 @contextmanager
 def progress_bar(
-    show: bool | None, total: int | None, doing: str, unit: str
+    show: Progress, total: int | None, doing: str, unit: str
 ) -> Iterator[Callable[[float], None]]:
     """With None it appears after a second, on a terminal or in a notebook."""
+    if callable(show):
+        yield show
+        return
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if show is None else show):
         yield lambda _: None

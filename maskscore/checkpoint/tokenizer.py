@@ -1,5 +1,6 @@
 """A checkpoint's tokenizer, changed so that no text can ever turn into a special token."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -50,7 +51,9 @@ class Tokenizer:
             model["dropout"] = None
 
         plain = description | {"added_tokens": added, "truncation": None, "padding": None}
-        self._backend = tokenizers.Tokenizer.from_str(json.dumps(plain))
+        text = json.dumps(plain)
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        self._backend = tokenizers.Tokenizer.from_str(text)
         self._backend.encode_special_tokens = True
         self._special_names = {self.ids[name]: name for name in special}
         self.opening, self.closing = self._frame()

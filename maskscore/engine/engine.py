@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from maskscore.checkpoint.fingerprint import fingerprint
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
 from maskscore.engine import steps
@@ -34,6 +35,7 @@ class Engine:
         self, weights: Weights, tokenizer: Tokenizer, device: torch.device, precision: str
     ) -> None:
         self.longest_window = weights.longest_window
+        self.fingerprint = fingerprint(weights, tokenizer)
         with _loading(device):
             self.runner = choose_runner(runner_kind(device), weights, tokenizer, device, precision)
         # Only fp16 has a narrower range than fp32.

@@ -23,6 +23,11 @@ class Text(NamedTuple):
     def size(self) -> int:
         return len(self.text) + _ITEM_OVERHEAD
 
+    @property
+    def work(self) -> int:
+        """In characters of short sentences. A token costs more the more context it has."""
+        return self.size * (1 if self.spans is not None else min(self.size // 64 + 1, 32))
+
 
 class Ids(NamedTuple):
     ids: np.ndarray
@@ -33,18 +38,25 @@ class Ids(NamedTuple):
     def size(self) -> int:
         return 4 * len(self.ids) + _ITEM_OVERHEAD  # about as many characters
 
+    @property
+    def work(self) -> int:
+        return self.size
+
 
 Item = TypeVar("Item", Text, Ids)
 
 
-def chunks(items: Iterable[Item], largest: int) -> Iterator[list[Item]]:
-    """Starts small, for an early first result. The items before a bad one are still given out."""
+def chunks(items: Iterable[Item], largest: int, by_work: bool = False) -> Iterator[list[Item]]:
+    """Starts small, for an early first result. The items before a bad one are still given out.
+
+    `by_work` keeps a stream's results coming every few seconds, however long its texts are.
+    """
     chunk: list[Item] = []
     size, limit = 0, largest // 8
     try:
         for item in items:
             chunk.append(item)
-            size += item.size
+            size += item.work if by_work else item.size
             if size >= limit:
                 yield chunk
                 chunk, size, limit = [], 0, min(2 * limit, largest)

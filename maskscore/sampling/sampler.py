@@ -17,7 +17,7 @@ from maskscore.engine.request import Request
 from maskscore.engine.runner import Runner
 from maskscore.engine.tokens import Tokens, from_ids, running_total
 from maskscore.ops.gibbs import Chains, Rules
-from maskscore.progress import progress_bar
+from maskscore.progress import Progress, progress_bar
 from maskscore.sampling.device_loop import DeviceLoop, kernels_agree
 from maskscore.sampling.host_loop import HostLoop, MetropolisLoop
 from maskscore.sampling.options import Start
@@ -82,7 +82,7 @@ class Sampler:
         self._blocks: list[Chains[np.ndarray]] = []
         self._refusals = 0
 
-    def run(self, with_pll: bool, progress: bool | None) -> Samples:
+    def run(self, with_pll: bool, progress: Progress) -> Samples:
         total = self._rules.sweeps * sum(len(start.free) for start in self._starts)
         with progress_bar(progress, total, "Sampling", "steps") as advance:
             self._run_blocks(advance)
@@ -94,7 +94,7 @@ class Sampler:
         except KeyboardInterrupt:
             raise Interrupted(samples) from None
 
-    def _plls(self, sequences: list[np.ndarray], progress: bool | None = False) -> np.ndarray:
+    def _plls(self, sequences: list[np.ndarray], progress: Progress = False) -> np.ndarray:
         def plan(tokens: Tokens) -> Plan:
             return make_plan(tokens, self._tokenizer, "token", self._engine.longest_window)
 
