@@ -29,10 +29,10 @@ def first_sweep(checkpoint, model, texts):
     """With the same random numbers, on the predictions of fp32 transformers."""
     tokenizer = checkpoint.tokenizer
     starts = check_starts(None, None, texts, None, tokenizer, LENGTH)
-    may_draw = check_tokens(None, None, tokenizer, model._names)
-    rules = Rules(0, tokenizer.mask_id, len(may_draw), 1, 0, 1, 0, 0, 1.0, 1.0)
+    vocabulary = check_tokens(None, None, 3, tokenizer, model._names)
+    rules = Rules(0, tokenizer.mask_id, len(model._names), 1, 0, 1, 0, 0, 3, 1.0, 1.0)
     frame = tokenizer.opening, tokenizer.closing
-    chains = make_chains(starts, np.arange(len(texts)), may_draw, rules, frame)
+    chains = make_chains(starts, np.arange(len(texts)), vocabulary, rules, frame)
     twin, ids = ReferenceGibbs(chains, rules), chains.ids.reshape(-1, LENGTH)
     for _ in range(CHAIN_LENGTH):
         twin.choose()

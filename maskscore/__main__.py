@@ -1,3 +1,3 @@
-from maskscore.cli import main
+from maskscore.cli import launch
 
-main()
+launch()

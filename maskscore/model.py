@@ -261,6 +261,7 @@ class Model:
         top_p: float | None = None,
         banned: Candidates = None,
         allowed: Candidates = None,
+        max_punctuation: int | None = 3,
         method: str = "gibbs",
         seed: int | None = None,
         pll: bool = False,
@@ -273,14 +274,15 @@ class Model:
         sweeps: each is a step for every free token. Only the last state is kept, unless `burn_in`
             or `thin` asks for every `thin`-th state past the first `burn_in` sweeps.
         order: "random" (with replacement), "permutation" or "left_to_right".
+        max_punctuation: tokens in a row. Without a limit, a chain can stick at a row of full stops.
         method: "gibbs", or "metropolis", whose target is proportional to exp(PLL / temperature).
         pll: also score each sample, from its ids.
         """
         tokenizer, engine = self._tokenizer, self._engine
         starts = check_starts(n, length, start, template, tokenizer, self.max_window)
-        may_draw = check_tokens(banned, allowed, tokenizer, self._names)
+        vocabulary = check_tokens(banned, allowed, max_punctuation, tokenizer, self._names)
         rules = check_rules(
-            *(starts, may_draw, tokenizer.mask_id),
+            *(starts, vocabulary, tokenizer.mask_id),
             sweeps=sweeps,
             burn_in=burn_in,
             thin=thin,
@@ -292,7 +294,7 @@ class Model:
             seed=seed,
         )
         self._check_fit(np.concatenate([each.ids for each in starts]))
-        sampler = Sampler(engine, tokenizer, starts, may_draw, rules, method == "metropolis")
+        sampler = Sampler(engine, tokenizer, starts, vocabulary, rules, method == "metropolis")
         return sampler.run(pll, progress)
 
     def _tokenize(self, chunk: list[inputs.Text]) -> Tokens:

@@ -17,9 +17,9 @@ struct Chains {
   int32_t *ids, *row_starts, *free_rows, *free_starts, *numbers, *steps;
   int32_t *sites, *olds, *proposals;
   float *log_odds, *barred;
-  int32_t *changes, *kept, *failed;
+  int32_t *is_mark, *changes, *kept, *failed;
   uint64_t seed;
-  int32_t mask_id, vocabulary, sweeps, burn_in, thin, order, top_k;
+  int32_t mask_id, vocabulary, sweeps, burn_in, thin, order, top_k, most_marks;
   float temperature, top_p;
   int32_t count;
 };
@@ -79,15 +79,23 @@ MASKSCORE_INLINE void choose_site(const Chains& c, int chain) {
   c.ids[site] = c.mask_id;
 }
 
+// The punctuation that a mark at the site would join into one run.
+MASKSCORE_INLINE int marks_beside_site(const Chains& c, int chain) {
+  int first = c.sites[chain], stop = first + 1;
+  while (first > c.row_starts[chain] && c.is_mark[c.ids[first - 1]]) --first;
+  while (stop < c.row_starts[chain + 1] && c.is_mark[c.ids[stop]]) ++stop;
+  return stop - first - 1;
+}
+
 // A site's prediction, with the barred tokens at minus infinity.
 template <class Team>
 struct Prediction {
   const Chains& c;
-  const float* logits;
+  const float *logits, *barred;
   float normalizer;
   Team team;
 
-  MASKSCORE_INLINE float logit(int id) const { return logits[id] + c.barred[id]; }
+  MASKSCORE_INLINE float logit(int id) const { return logits[id] + barred[id]; }
 
   // A floor with the k highest logits, and their ties, at or above it. Built bit by bit.
   MASKSCORE_INLINE float floor_of_top(int k) const {
@@ -146,9 +154,10 @@ MASKSCORE_INLINE void draw_token(const Chains& c, int chain, const float* logits
   const Step step(c, chain);
   if (step.is_over) return;
   int token = c.olds[chain];
+  const float* barred = c.barred + (marks_beside_site(c, chain) < c.most_marks ? 0 : c.vocabulary);
+  const Prediction<Team> prediction = {c, logits, barred, normalizer, team};
   const bool is_finite = normalizer - normalizer == 0;
   if (is_finite) {
-    const Prediction<Team> prediction = {c, logits, normalizer, team};
     float floor = c.top_k ? prediction.floor_of_top(c.top_k) : -INFINITY;
     token = prediction.draw_from(floor, step);
     if (c.top_p < 1) {
@@ -162,7 +171,7 @@ MASKSCORE_INLINE void draw_token(const Chains& c, int chain, const float* logits
     }
   }
   if (team.lane > 0) return;
-  if (!is_finite || logits[token] + c.barred[token] == -INFINITY) c.failed[chain] = 1;
+  if (!is_finite || prediction.logit(token) == -INFINITY) c.failed[chain] = 1;
   c.proposals[chain] = token;
   c.log_odds[chain] = (logits[c.olds[chain]] - logits[token]) / c.temperature;
 }

@@ -1,5 +1,7 @@
 """The command line. Nothing here imports torch before a command runs."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Any
@@ -44,3 +46,10 @@ def main() -> None:
     except MaskscoreError as error:
         _say("Error", error)
         sys.exit(1)
+
+
+def launch() -> None:
+    """`main` as a process of its own. Collecting among torch's objects took a quarter of launch."""
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
+    main()

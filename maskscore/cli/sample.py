@@ -44,6 +44,9 @@ def sample(
     allowed: Annotated[
         list[str] | None, Option("--allow", help="Draw only these tokens. Repeat for more.")
     ] = None,
+    max_punctuation: Annotated[
+        int, Option(min=-1, help="Punctuation tokens in a row, or -1 for no limit.")
+    ] = 3,
     method: Annotated[str, Option(help="gibbs or metropolis.")] = "gibbs",
     seed: Annotated[int | None, Option(help="Default: a new one, which is reported.")] = None,
     pll: Annotated[bool, Option("--pll", help="Also score each sample.")] = False,
@@ -71,6 +74,7 @@ def sample(
             top_p=top_p,
             banned=banned or None,
             allowed=allowed or None,
+            max_punctuation=None if max_punctuation < 0 else max_punctuation,
             method=method,
             seed=seed,
             pll=pll,

@@ -23,7 +23,8 @@ class Rules(NamedTuple):
     burn_in: int
     thin: int
     order: int  # into ORDERS
-    top_k: int  # 0, or fewer than the tokens that are not barred
+    top_k: int  # 0 for no limit
+    most_marks: int  # punctuation tokens in a row
     temperature: float
     top_p: float
 
@@ -44,7 +45,8 @@ class Chains(NamedTuple, Generic[Array]):
     olds: Array  # the token that was there
     proposals: Array
     log_odds: Array  # log q(old) - log q(proposal)
-    barred: Array  # [vocabulary]: 0, or minus infinity for a token that is never drawn
+    barred: Array  # [2 * vocabulary]: 0 or minus infinity; the second half bars punctuation too
+    is_mark: Array  # [vocabulary]
     changes: Array  # [sweeps], summed over the chains
     kept: Array  # [kept sweeps * rows]
     failed: Array  # 1 for a chain that met a non-finite prediction

@@ -37,6 +37,13 @@ class ReferenceGibbs:
                 key = _scramble(_scramble(root, c.numbers[chain]), c.steps[chain])
                 yield chain, rows, sweep, turn, key
 
+    def _marks(self, chain: int) -> int:
+        """In the runs of punctuation on either side of the site."""
+        c = self._chains
+        before = c.ids[c.row_starts[chain] : c.sites[chain]][::-1]
+        after = c.ids[c.sites[chain] + 1 : c.row_starts[chain + 1]]
+        return sum(c.is_mark[side].cumprod().sum() for side in (before, after))
+
     def choose(self) -> None:
         c, order = self._chains, ORDERS[self._rules.order]
         for chain, rows, sweep, turn, key in self._running():
@@ -56,7 +63,7 @@ class ReferenceGibbs:
                 c.failed[chain], c.proposals[chain] = 1, c.olds[chain]
                 continue
             scaled = logits[chain - first].double().numpy() / rules.temperature
-            allowed = scaled + c.barred
+            allowed = scaled + c.barred.reshape(2, -1)[int(self._marks(chain) >= rules.most_marks)]
             if rules.top_k or rules.top_p < 1:
                 best = -np.sort(-allowed)
                 best = best[best >= best[rules.top_k - 1]]

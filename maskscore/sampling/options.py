@@ -2,8 +2,10 @@
 
 import re
 import secrets
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
+from unicodedata import category
 
 import numpy as np
 
@@ -18,6 +20,7 @@ DEFAULT_LENGTH = 21
 MOST_CHAINS = 1_000_000
 MOST_SWEEPS = 1_000_000
 MOST_KEPT_TOKENS = 100_000_000
+_NO_LIMIT = 2**31 - 1
 _COLDEST = 1e-6  # below it, a draw is the first choice
 _PLACEHOLDER = re.compile(r"|\[unused\d+\]|madeupword\d+|<\|endoftext\|>")
 
@@ -25,6 +28,12 @@ _PLACEHOLDER = re.compile(r"|\[unused\d+\]|madeupword\d+|<\|endoftext\|>")
 class Start(NamedTuple):
     ids: np.ndarray  # without special tokens
     free: np.ndarray  # positions
+
+
+class Vocabulary(NamedTuple):
+    may_draw: np.ndarray
+    is_mark: np.ndarray
+    most_marks: int  # in a row
 
 
 def check_starts(
@@ -94,10 +103,15 @@ def _token_ids(name: str, tokens: Any, tokenizer: Tokenizer, vocabulary: int) ->
     return np.array(ids, np.int64)
 
 
-def check_tokens(banned: Any, allowed: Any, tokenizer: Tokenizer, names: np.ndarray) -> np.ndarray:
-    """Whether each token may be drawn."""
+def check_tokens(
+    banned: Any, allowed: Any, max_punctuation: Any, tokenizer: Tokenizer, names: np.ndarray
+) -> Vocabulary:
+    marks, most_marks = np.zeros(len(names), np.int64), _NO_LIMIT
+    if max_punctuation is not None:
+        most_marks = check_integer("max_punctuation", max_punctuation, 0, _NO_LIMIT)
+        marks = _count_marks(tokenizer, len(names))
     if allowed is None:
-        may = np.array([not _PLACEHOLDER.fullmatch(name) for name in names])
+        may = np.array([not _PLACEHOLDER.fullmatch(name) for name in names]) & (marks <= most_marks)
     else:
         may = np.zeros(len(names), bool)
         may[_token_ids("allowed", allowed, tokenizer, len(names))] = True
@@ -108,7 +122,23 @@ def check_tokens(banned: Any, allowed: Any, tokenizer: Tokenizer, names: np.ndar
         raise MaskscoreError(
             "No token is left to draw. Allow more or ban fewer; special tokens are never drawn."
         )
-    return may
+    if marks[may].all():
+        raise MaskscoreError(
+            "Only punctuation is left to draw. Allow a word, or lift max_punctuation."
+        )
+    return Vocabulary(may, marks > 0, most_marks)
+
+
+@lru_cache(4)
+def _count_marks(tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
+    """The characters of each token that holds only punctuation, symbols or spaces; otherwise 0."""
+
+    def count(text: str) -> int:
+        text = text.removeprefix("##") or text
+        is_word = any(category(c)[0] in "LMN" or c == "\ufffd" for c in text)  # or part of a letter
+        return 0 if is_word else max(len(text), 1)
+
+    return np.array([count(text) for text in tokenizer.decode(list(range(vocabulary)))])
 
 
 def _number(name: str, value: Any, lowest: float, highest: float) -> float:
@@ -122,7 +152,7 @@ def _number(name: str, value: Any, lowest: float, highest: float) -> float:
 
 def check_rules(
     starts: list[Start],
-    may_draw: np.ndarray,
+    vocabulary: Vocabulary,
     mask_id: int,
     *,
     sweeps: int,
@@ -164,12 +194,13 @@ def check_rules(
     return Rules(
         seed=secrets.randbits(32) if seed is None else check_integer("seed", seed, 0, 2**64 - 1),
         mask_id=mask_id,
-        vocabulary=len(may_draw),
+        vocabulary=len(vocabulary.may_draw),
         sweeps=sweeps,
         burn_in=burn_in,
         thin=thin,
         order=ORDERS.index(order),
-        top_k=top_k if top_k < may_draw.sum() else 0,
+        top_k=top_k if top_k < vocabulary.may_draw.sum() else 0,
+        most_marks=vocabulary.most_marks,
         temperature=temperature,
         top_p=top_p,
     )

@@ -20,7 +20,7 @@ from maskscore.ops.gibbs import Chains, Rules
 from maskscore.progress import Progress, progress_bar
 from maskscore.sampling.device_loop import DeviceLoop, kernels_agree
 from maskscore.sampling.host_loop import HostLoop, MetropolisLoop
-from maskscore.sampling.options import Start
+from maskscore.sampling.options import Start, Vocabulary
 from maskscore.sampling.samples import Interrupted, Samples
 
 _HOST_BLOCK_ROWS = 1 << 15  # bounds the kept predictions: 100 MB for bert-base
@@ -28,14 +28,16 @@ _draws_on_device: WeakKeyDictionary[Runner, bool] = WeakKeyDictionary()
 
 
 def make_chains(
-    starts: list[Start], numbers: np.ndarray, may_draw: np.ndarray, rules: Rules, frame: tuple
+    starts: list[Start], numbers: np.ndarray, vocabulary: Vocabulary, rules: Rules, frame: tuple
 ) -> Chains[np.ndarray]:
     opening, closing = frame
     framed = [np.concatenate([opening, start.ids, closing]) for start in starts]
     row_starts = running_total([len(ids) for ids in framed])
     free_counts = [len(start.free) for start in starts]
     free = np.concatenate([start.free for start in starts])
+    halves = vocabulary.may_draw, vocabulary.may_draw & ~vocabulary.is_mark
     integers = {
+        "is_mark": vocabulary.is_mark,
         "ids": np.concatenate(framed),
         "row_starts": row_starts,
         "free_rows": free + (row_starts[:-1] + len(opening)).repeat(free_counts),
@@ -49,17 +51,28 @@ def make_chains(
     return Chains(
         **{name: values.astype(np.int32) for name, values in integers.items()},
         log_odds=np.zeros(len(starts), np.float32),
-        barred=np.where(may_draw, np.float32(0), np.float32(-np.inf)),
+        barred=np.where(np.concatenate(halves), np.float32(0), np.float32(-np.inf)),
     )
 
 
 def _can_draw_on_device(runner: Runner) -> bool:
     if isinstance(runner, CudaRunner) and runner not in _draws_on_device:
         rules = Rules(
-            0, 0, 301, sweeps=2, burn_in=0, thin=1, order=0, top_k=90, temperature=0.9, top_p=0.7
+            0,
+            0,
+            301,
+            sweeps=2,
+            burn_in=0,
+            thin=1,
+            order=0,
+            top_k=90,
+            most_marks=1,
+            temperature=0.9,
+            top_p=0.7,
         )
+        vocabulary = Vocabulary(np.arange(301) % 7 > 0, np.arange(301) % 3 == 0, 1)
         starts = [Start(np.arange(count), np.arange(count)) for count in (1, 2, 2, 3, 3)]
-        chains = make_chains(starts, np.arange(5), np.arange(301) % 7 > 0, rules, ([1], [2]))
+        chains = make_chains(starts, np.arange(5), vocabulary, rules, ([1], [2]))
         _draws_on_device[runner] = kernels_agree(runner, chains, rules)
     return _draws_on_device.get(runner, False)
 
@@ -72,12 +85,12 @@ class Sampler:
         engine: Engine,
         tokenizer: Tokenizer,
         starts: list[Start],
-        may_draw: np.ndarray,
+        vocabulary: Vocabulary,
         rules: Rules,
         is_metropolis: bool,
     ) -> None:
         self._engine, self._tokenizer, self._rules = engine, tokenizer, rules
-        self._starts, self._may_draw, self._is_metropolis = starts, may_draw, is_metropolis
+        self._starts, self._vocabulary, self._is_metropolis = starts, vocabulary, is_metropolis
         self._frame = tokenizer.opening, tokenizer.closing
         self._blocks: list[Chains[np.ndarray]] = []
         self._refusals = 0
@@ -138,7 +151,7 @@ class Sampler:
     ) -> Chains[np.ndarray] | None:
         """None if memory ran out. A block can start again, since its random numbers are keyed."""
         starts, rules = [self._starts[number] for number in numbers], self._rules
-        chains = make_chains(starts, numbers, self._may_draw, rules, self._frame)
+        chains = make_chains(starts, numbers, self._vocabulary, rules, self._frame)
         loop: HostLoop | DeviceLoop | None = None
         try:
             if on_device:

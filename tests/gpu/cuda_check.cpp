@@ -46,13 +46,13 @@ bool check_gibbs() {
     if (chain < kChains) free_rows.insert(free_rows.end(), {4 * chain + 1, 4 * chain + 2});
   }
   Ints steps(kChains), sites(kChains), olds(kChains), proposals(kChains), failed(kChains);
-  Ints changes(kSweeps), kept(2 * ids.size());
-  std::vector<float> log_odds(kChains), barred(kVocabulary), normalizers(kChains, 9), logits;
+  Ints is_mark(kVocabulary, 1), changes(kSweeps), kept(2 * ids.size());
+  std::vector<float> log_odds(kChains), barred(2 * kVocabulary), normalizers(kChains, 9), logits;
   for (int i = 0; i < kChains * kVocabulary; ++i) {
     const int id = i % kVocabulary;
     logits.push_back(id == 3 || id == 40 || id == 44 ? 3 : -id / 100.f);
   }
-  barred[44] = -INFINITY;
+  barred[44] = barred[kVocabulary + 44] = -INFINITY;
   const maskscore::Chains chains = {ids.data(),
                                     row_starts.data(),
                                     free_rows.data(),
@@ -64,6 +64,7 @@ bool check_gibbs() {
                                     proposals.data(),
                                     log_odds.data(),
                                     barred.data(),
+                                    is_mark.data(),
                                     changes.data(),
                                     kept.data(),
                                     failed.data(),
@@ -75,6 +76,7 @@ bool check_gibbs() {
                                     1,
                                     maskscore::kRandom,
                                     20,
+                                    2,
                                     1.f,
                                     0.6f,
                                     kChains};

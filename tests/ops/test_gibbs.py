@@ -7,7 +7,7 @@ import torch
 from maskscore.ops.cuda import CudaOps
 from maskscore.ops.gibbs import Chains, CpuGibbs, CudaGibbs, Rules
 from maskscore.ops.gibbs_reference import ReferenceGibbs
-from maskscore.sampling.options import Start
+from maskscore.sampling.options import Start, Vocabulary
 from maskscore.sampling.sampler import make_chains
 
 SETTINGS = [
@@ -20,12 +20,13 @@ SETTINGS = [
 
 
 def new_chains(rules):
+    ids = np.arange(rules.vocabulary)
     starts = [
         Start(np.arange(4), np.array(free))
         for free in ([2], [0, 3], [0, 1, 3], [1, 2, 3], [0, 1, 2])
     ]
     return make_chains(
-        starts, np.arange(5) * 1000, np.arange(rules.vocabulary) % 5 > 0, rules, ([1], [2])
+        starts, np.arange(5) * 1000, Vocabulary(ids % 5 > 0, ids % 2 == 0, 1), rules, ([1], [2])
     )
 
 
@@ -33,7 +34,7 @@ def new_chains(rules):
 def test_steps(case, settings):
     if case.ops.dtype == torch.float16:
         pytest.skip("logits are always fp32")
-    rules = Rules(2**64 - 5, 0, 131, 3, 1, 1, 0, 0, 1.0, 1.0)._replace(**settings)
+    rules = Rules(2**64 - 5, 0, 131, 3, 1, 1, 0, 0, 1, 1.0, 1.0)._replace(**settings)
     expected, on_gpu = new_chains(rules), isinstance(case.ops, CudaOps)
     twin, device = ReferenceGibbs(expected, rules), case.ops.device
     actual = Chains(*(torch.from_numpy(part).to(device) for part in new_chains(rules)))

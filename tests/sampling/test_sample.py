@@ -86,6 +86,15 @@ def test_banned_and_allowed_words_cover_both_their_forms():
     assert set(tokenizer.convert_ids_to_tokens(drawn)) == {"the", "▁the", "keys", "▁keys"}
 
 
+def test_no_run_of_punctuation_passes_the_limit(model):
+    def longest_run(**options):
+        samples = model.sample(20, length=12, sweeps=4, thin=1, allowed=list(".,;!?-a"), **options)
+        return max(len(run) for text in samples.texts for run in text.replace(" ", "").split("a"))
+
+    assert (longest_run(seed=0), longest_run(seed=0, max_punctuation=1)) == (3, 1)
+    assert longest_run(seed=0, max_punctuation=None) > 6
+
+
 def test_a_temperature_of_zero_takes_the_first_choice(model):
     choices = model.fill("the [MASK] are", top_k=6).ids[0]
     samples = model.sample(3, template="the [MASK] are", temperature=0)
@@ -141,6 +150,7 @@ def test_non_finite_weights_give_no_sample(device):
         (dict(start="a " * 39), "39 tokens"),
         (dict(allowed=["the"], banned=["the"]), "No token is left"),
         (dict(allowed=["[MASK]"]), "No token is left"),
+        (dict(allowed=["."]), "Only punctuation"),
         (dict(banned="the"), "list of tokens"),
         (dict(banned=["cabinet"]), r"banned\[0\].*one known token"),
         (dict(allowed=[10**6]), r"allowed\[0\]"),
