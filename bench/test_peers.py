@@ -37,7 +37,7 @@ def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
 
     if entrant in PROMISES:
         model, promise, tokens = checkpoint.load(entrant), entrant, job.tokens
-        model.score(job.texts, spans=[[(0, 40)]] + [[]] * (texts - 1))
+        model.score(job.texts, spans=[[(0, min(len(job.texts[0]), 40))]] + [[]] * (texts - 1))
         rounds = 1 if job.tokens * length > 2 * scale * OUR_ROWS[device.type] else 3
         logprobs = joined(benchmark.pedantic(model.score, [job.texts], rounds=rounds))[chosen]
         setting = f"{model.backend.arithmetic}, {model.backend.kernels}"
