@@ -59,7 +59,8 @@ def mean_error(cases: list[Case]) -> float:
 
 
 def against_rival(cases: list[Case], ours: Case) -> str:
-    """The rival is the fastest peer whose mean error, over all its cases, keeps the promise."""
+    """The rival is the fastest peer whose mean error on this model keeps the promise."""
+    cases = [case for case in cases if case.get("name") == ours.get("name")]
     rivals = [
         case
         for case in where(cases, group=ours["group"])
@@ -70,20 +71,29 @@ def against_rival(cases: list[Case], ours: Case) -> str:
     return f"{figure(speed(ours))}, **{speed(ours) / speed(rival):.2f}x** {rival['entrant']}"
 
 
+def beside_rivals(cases: list[Case], corner: str) -> str:
+    def cell(case: Case) -> str:
+        return against_rival(cases, case) if case["entrant"] in PROMISES else figure(speed(case))
+
+    labelled = [case | {"label": label(case["entrant"])} for case in cases]
+    return pivot(labelled, corner, "{label}", "{group}", cell)
+
+
 def peer_tables(cases: list[Case]) -> dict[str, str]:
-    base, ours = where(cases, name="bert-base"), [c for c in cases if c["entrant"] in PROMISES]
+    base = where(cases, name="bert-base")
     errors = {c["entrant"]: mean_error(where(base, entrant=c["entrant"])) for c in base}
     rows = [
         case | {"label": label(case["entrant"]), "error": errors[case["entrant"]]}
         for case in sorted(base, key=lambda case: (case["length"], -speed(case)))
     ]
 
-    def ratios(chosen: list[Case], column: str) -> str:
-        return pivot(chosen, "Precision", "`{entrant}`", column, lambda c: against_rival(cases, c))
-
     return {
-        "headline": ratios(where(ours, name="bert-base"), "Length {length}"),
-        "models": ratios([c for c in ours if c["name"] != "bert-base"], "{group}"),
+        "headline": pivot(
+            [case for case in base if case["entrant"] in PROMISES],
+            *("Precision", "`{entrant}`", "Length {length}"),
+            lambda case: against_rival(base, case),
+        ),
+        "models": beside_rivals([case for case in cases if case["name"] != "bert-base"], "Program"),
         "peers": pivot(
             rows,
             *("Program (mean error)", "{label} ({error:.5f})", "Length {length}"),
@@ -93,10 +103,7 @@ def peer_tables(cases: list[Case]) -> dict[str, str]:
 
 
 def sampling_tables(cases: list[Case]) -> dict[str, str]:
-    def cell(case: Case) -> str:
-        return against_rival(cases, case) if case["entrant"] in PROMISES else figure(speed(case))
-
-    return {"sampling": pivot(cases, "Steps a second", "{entrant}", "{group}", cell)}
+    return {"sampling": beside_rivals(cases, "Steps a second")}
 
 
 def workload_tables(cases: list[Case]) -> dict[str, str]:
@@ -105,6 +112,23 @@ def workload_tables(cases: list[Case]) -> dict[str, str]:
         return f"{figure(1e3 * case['seconds'])} ms" if single else figure(speed(case))
 
     return {"workloads": pivot(cases, "Work", "{group}", "`{precision}`", cell)}
+
+
+def corpus_tables(cases: list[Case]) -> dict[str, str]:
+    def rate(case: Case) -> str:
+        return figure(speed(case))
+
+    return {
+        "corpus": pivot(where(cases, group="beside"), "Model", "{name}", "`{interface}`", rate),
+        "corpus host": pivot(
+            where(cases, group="without"), "Work", "{work}", "Tokens a second", rate
+        ),
+        "corpus memory": pivot(
+            where(cases, group="memory"),
+            *("Input", "{work}", "Peak MB"),
+            lambda case: f"{case['peak_bytes'] / 1e6:,.0f}",
+        ),
+    }
 
 
 def kernel_tables(cases: list[Case]) -> dict[str, str]:
@@ -180,6 +204,7 @@ TABLES = {
     "peers": peer_tables,
     "sampling": sampling_tables,
     "workloads": workload_tables,
+    "corpus": corpus_tables,
     "kernels": kernel_tables,
     "footprint": footprint_tables,
     "accuracy": accuracy_tables,

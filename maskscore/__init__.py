@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 from maskscore.errors import MaskscoreError, MaskscoreWarning
 
 if TYPE_CHECKING:
+    from maskscore.corpus.api import corpus_status, score_corpus
+    from maskscore.corpus.summary import CorpusScore
     from maskscore.model import Model, load
     from maskscore.results import Fill, Scores, TextScore, WordScore
     from maskscore.sampling.samples import Interrupted, Samples
 
 __all__ = [
+    "CorpusScore",
     "Fill",
     "Interrupted",
     "MaskscoreError",
@@ -20,9 +23,13 @@ __all__ = [
     "Scores",
     "TextScore",
     "WordScore",
+    "corpus_status",
     "load",
+    "score_corpus",
 ]
 _MODULES = {
+    **dict.fromkeys(("score_corpus", "corpus_status"), "corpus.api"),
+    "CorpusScore": "corpus.summary",
     **dict.fromkeys(("Model", "load"), "model"),
     **dict.fromkeys(("Samples", "Interrupted"), "sampling.samples"),
 }

@@ -58,7 +58,7 @@ class Model:
         self, source: Source, device: Device, precision: str, tokenizer: Tokenizer | None
     ) -> None:
         self.name, self.precision = source.name, precision
-        self._source, self._device_argument, self._device = source, device, find_device(device)
+        self._source, self.requested_device, self._device = source, device, find_device(device)
         self._tokenizer_is_stored = tokenizer is None and isinstance(source, Stored)
         limit_threads_if_forked()
         weights = source.weights()
@@ -73,7 +73,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokenizer = None if self._tokenizer_is_stored else self._tokenizer
-        return Model, (self._source, self._device_argument, self.precision, tokenizer)
+        return Model, (self._source, self.requested_device, self.precision, tokenizer)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, precision={self.precision!r}, backend={str(self.backend)!r})"

@@ -7,6 +7,10 @@ from tqdm import tqdm
 Progress = bool | Callable[[float], None] | None
 
 
+def is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 @contextmanager
 def progress_bar(
     show: Progress, total: int | None, doing: str, unit: str
@@ -15,8 +19,7 @@ def progress_bar(
     if callable(show):
         yield show
         return
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if show is None else show):
+    if not (is_watched() if show is None else show):
         yield lambda _: None
         return
     counted = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left" if total else "{elapsed}"

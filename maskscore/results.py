@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DETAILS = ("entropy", "top_ids", "top_tokens", "top_logprobs", "candidate_logprobs")
 
 
-def _perplexity(pll: float, count: int) -> float:
+def perplexity(pll: float, count: int) -> float:
     with np.errstate(over="ignore"):
         return float(np.exp(-pll / count)) if count else math.nan
 
@@ -47,7 +47,7 @@ class _Score(display.Shown):
 
     @property
     def pseudo_perplexity(self) -> float:
-        return _perplexity(self.pll, len(self.tokens))
+        return perplexity(self.pll, len(self.tokens))
 
     @property
     def n_correct(self) -> int:
@@ -176,7 +176,7 @@ class Scores(Sequence[TextScore], display.Shown):
 
     @property
     def pseudo_perplexity(self) -> float:
-        return _perplexity(self.pll.sum(), self.n_tokens.sum())
+        return perplexity(self.pll.sum(), self.n_tokens.sum())
 
     @property
     def accuracy(self) -> float:

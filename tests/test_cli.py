@@ -68,7 +68,8 @@ def test_an_output_file_is_never_overwritten(run, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["score"],
+        ["score", "missing.txt"],
+        ["score", "-t", "a", "--split", "line"],
         ["score", "-t", "a", "--nonsense"],
         ["score", "-t", "a", "--window", "x"],
         ["score", "-t", "a", "--masking", "x"],

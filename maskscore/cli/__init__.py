@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from maskscore.cli.bench import bench
+from maskscore.cli.corpus import with_ray_address
 from maskscore.cli.fill import fill
 from maskscore.cli.sample import sample
 from maskscore.cli.score import score
@@ -39,7 +40,13 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 def main() -> None:
     warnings.showwarning = _show_warning
     try:
-        sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="maskscore", standalone_mode=False))
+        sys.exit(
+            app(
+                args=with_ray_address(sys.argv[1:] or ["--help"]),
+                prog_name="maskscore",
+                standalone_mode=False,
+            )
+        )
     except typer.TyperException as error:
         _say("Error", f"{error.format_message()} See --help.")
         sys.exit(2)

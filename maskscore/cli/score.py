@@ -1,10 +1,13 @@
-from typing import TYPE_CHECKING, Annotated
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import maskscore
 from maskscore import display
-from maskscore.cli import options, output
+from maskscore.cli import corpus, options, output
 from maskscore.errors import MaskscoreError, check_choice
 
 if TYPE_CHECKING:
@@ -14,7 +17,11 @@ _HIDDEN_ON_A_TERMINAL = ("row", "logprob", "unknown", "id", "top_ids", "top_logp
 
 
 def score(
-    text: Annotated[list[str], Option("--text", "-t", help="A text to score. Repeat for more.")],
+    inputs: corpus.Inputs = None,
+    text: Annotated[
+        list[str] | None,
+        Option("--text", "-t", help="A text to score, in place of inputs. Repeat for more."),
+    ] = None,
     model: options.ModelName = options.DEFAULT_MODEL,
     by: Annotated[
         str | None,
@@ -38,16 +45,73 @@ def score(
     device: options.Device = None,
     precision: options.Precision = "standard",
     revision: options.Revision = None,
-    path: options.Output = None,
+    path: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            help="A folder, or a .jsonl, .csv or .parquet file. For --text: .jsonl.",
+        ),
+    ] = None,
+    format: corpus.Format = None,
+    encoding: corpus.Encoding = None,
+    text_column: corpus.TextColumn = None,
+    keep: corpus.Keep = None,
+    split: corpus.Split = None,
+    language: corpus.Language = None,
+    sample: corpus.Sample = None,
+    seed: corpus.Seed = None,
+    on_error: corpus.OnError = None,
+    tokens: corpus.Tokens = False,
+    no_text: corpus.NoText = False,
+    shard: corpus.Shard = None,
+    status: corpus.Status = False,
+    ray: corpus.Ray = None,
+    workers: corpus.Workers = None,
+    progress: corpus.Progress = False,
 ) -> None:
-    """Hide each token of a text in turn and predict it."""
+    """Hide each token of a text in turn and predict it. A run into -o resumes by itself."""
+    if status:
+        return corpus.show_status(inputs or [], path)
+    load = partial(maskscore.load, model, device=device, precision=precision, revision=revision)
     detailed = top_k or entropy or candidates
+    of_corpus = {
+        "format": format,
+        "encoding": encoding,
+        "text_column": text_column,
+        "keep": keep and [name.strip() for each in keep for name in each.split(",")],
+        "split": split,
+        "language": language,
+        "sample": sample,
+        "seed": seed,
+        "on_error": on_error,
+        "tokens": tokens or None,
+        "no_text": no_text or None,
+        "shard": shard,
+        "ray": ray == corpus.LOCAL_RAY or ray,
+        "workers": workers,
+        "progress": progress or None,
+    }
+    given: dict[str, Any] = {name: v for name, v in of_corpus.items() if v not in (None, [])}
+    if not text:
+        if not inputs and (sys.stdin is None or sys.stdin.isatty()):
+            raise MaskscoreError(
+                'Give files to score, or a text as in: maskscore score --text "Hi."'
+            )
+        if detailed:
+            raise MaskscoreError("--top-k, --entropy and --candidate apply only to --text.")
+        given |= {"by": by or "text", "masking": masking, "words": words, "window": window}
+        return corpus.report(maskscore.score_corpus(load(), inputs or "-", path, **given))
+    if inputs or given:
+        other = "files" if inputs else f"--{min(given).replace('_', '-')}, which is for files"
+        raise MaskscoreError(f"--text cannot go with {other}. Leave one out.")
+
     by = by or ("token" if detailed else "text")
     check_choice("--by", by, ("text", "word", "token"))
     if detailed and by == "text":
         raise MaskscoreError("--top-k, --entropy and --candidate need --by token or --by word.")
     output.check_output(path)
-    scores = maskscore.load(model, device=device, precision=precision, revision=revision).score(
+    scores = load().score(
         text,
         masking=masking,
         words=words or ("tokenizer" if by == "word" else None),

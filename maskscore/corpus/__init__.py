@@ -1,0 +1,1 @@
+"""Scores corpora: read, split, run, write and resume."""

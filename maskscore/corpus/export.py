@@ -1,0 +1,80 @@
+"""One file for a small job. It is made from a finished folder of parts, so it resumes too."""
+
+import csv
+import io
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from maskscore.corpus.folder import MANIFEST, SKIPPED, Folder
+from maskscore.corpus.sinks import json_lines
+from maskscore.errors import MaskscoreError
+
+SUFFIXES = (".jsonl", ".csv", ".parquet")
+_OTHER_FILES = (".json", ".ndjson", ".tsv", ".txt", ".xlsx", ".xls", ".gz", ".zst")
+_FORMULA_STARTS = tuple("=+-@\t\r")
+
+
+def is_one_file(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    if path.suffix.lower() in _OTHER_FILES:
+        raise MaskscoreError(
+            f"Cannot write {path}. Name a folder, or end in {', '.join(SUFFIXES)}."
+        )
+    return path.suffix.lower() in SUFFIXES
+
+
+def parts_folder(path: Path) -> Path:
+    return path.with_name(f"{path.name}.parts")
+
+
+def _companions(path: Path) -> dict[str, Path]:
+    return {name: path.with_name(f"{path.name}.{name[1:]}") for name in (MANIFEST, SKIPPED)}
+
+
+def check_is_free(path: Path) -> None:
+    # A run that was killed while it exported may have left its companions.
+    others = () if parts_folder(path).exists() else _companions(path).values()
+    for each in (path, *others):
+        if each.exists():
+            raise MaskscoreError(f"{each} already exists. Choose another name, or delete it.")
+
+
+def _cell(value: Any) -> Any:
+    is_formula = isinstance(value, str) and len(value) > 1 and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def _write(file: IO[bytes], suffix: str, schema: pa.Schema, groups: Iterator[pa.Table]) -> None:
+    if suffix == ".jsonl":
+        file.writelines(map(json_lines, groups))
+    elif suffix == ".parquet":
+        with pq.ParquetWriter(file, schema, compression="zstd") as parquet:
+            for group in groups:
+                parquet.write_table(group)
+    else:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        table = csv.writer(text)
+        table.writerow(map(_cell, schema.names))
+        for group in groups:
+            table.writerows(map(_cell, row.values()) for row in group.to_pylist())
+        text.detach()
+
+
+def export(folder: Folder, path: Path) -> None:
+    paths = [part for parts in folder.state().parts.values() for part in parts]
+    tables = map(pq.ParquetFile, paths)
+    groups = (t.read_row_group(i) for t in tables for i in range(t.num_row_groups))
+    with folder.writing(), (folder.work / "export.tmp").open("wb") as file:
+        _write(file, path.suffix.lower(), pq.read_schema(paths[0]).remove_metadata(), groups)
+        check_is_free(path)
+        for name, companion in _companions(path).items():
+            if (folder.path / name).exists():
+                shutil.copyfile(folder.path / name, companion)
+        folder.publish(file, path)
+    shutil.rmtree(folder.path)

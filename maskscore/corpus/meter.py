@@ -1,0 +1,59 @@
+"""Progress through a corpus, as a share of its bytes."""
+
+import time
+
+from tqdm import tqdm
+
+from maskscore.progress import is_watched
+
+_LOG_SECONDS = 60  # between lines, where no one watches
+
+
+class Meter:
+    """The engine reports characters, which are mapped onto the stretch that has been read."""
+
+    def __init__(self, show: bool | None, total: float) -> None:
+        shown = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left" if total else "{elapsed}"
+        self._bar = tqdm(
+            total=total or None,
+            bar_format=f"Scoring {shown}{{postfix}}",
+            disable=not (is_watched() if show is None else show),
+            mininterval=0.5 if is_watched() else _LOG_SECONDS,
+            miniters=0,
+            smoothing=0,
+            leave=False,
+        )
+        self._total, self._read, self._ahead = total, 0.0, 0.0
+        self._started: float | None = None
+        self.position, self.tokens = 0.0, 0
+
+    def begin_at(self, position: float) -> None:
+        """Only the first call counts. What an earlier run did is no part of the rate."""
+        if self._started is None:
+            self._started, self.position = time.monotonic(), min(position, self._total)
+            self._bar.reset()
+            self._bar.initial = self._bar.n = self._bar.last_print_n = self.position
+
+    def move_to(self, position: float) -> None:
+        step = max(min(position, self._total) - self.position, 0)
+        self.position += step
+        self._bar.update(step)
+
+    def read(self, position: float, characters: int) -> None:
+        self._read, self._ahead = position, self._ahead + characters
+
+    def advance(self, characters: float) -> None:
+        share = min(characters / self._ahead, 1) if self._ahead > 0 else 0
+        self._ahead = max(self._ahead - characters, 0)
+        self.move_to(self.position + (self._read - self.position) * share)
+
+    def count(self, tokens: int) -> None:
+        self.tokens += tokens
+        self._bar.set_postfix_str(f"{self.rate:,.0f} tokens/s", refresh=False)
+
+    @property
+    def rate(self) -> float:
+        return self.tokens / (time.monotonic() - self._started + 1e-9) if self._started else 0
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,172 @@
+"""Runs a corpus on Ray Data. Each actor holds one model, and runs a shard into the shared folder.
+
+A shard that Ray starts again after its worker died resumes from its parts, like any other run.
+"""
+
+import logging
+import os
+import pickle
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from maskscore.corpus.folder import Folder
+from maskscore.corpus.job import Job
+from maskscore.corpus.meter import Meter
+from maskscore.corpus.run import run_into, verify
+from maskscore.corpus.settings import MOST_SHARDS, Shard
+from maskscore.errors import MaskscoreError, check_integer, first_line
+from maskscore.model import Model
+
+_LOOK_SECONDS = 1.0
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Worker:
+    def __init__(self, model: bytes, job: Job, folder: Path, count: int, threads: int) -> None:
+        self._model, self._job, self._count = model, job, count
+        self._folder, self._looked_at = Folder(folder), 0.0
+        torch.set_num_threads(threads)
+
+    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
+        """Errors come back as values, since Ray would wrap them in a traceback."""
+        return {"error": [self._run(Shard(int(index), self._count)) for index in batch["id"]]}
+
+    def _run(self, shard: Shard) -> str:
+        folder, meter = self._folder, Meter(False, sum(each.size for each in self._job.sources))
+
+        def check() -> None:
+            if time.monotonic() - self._looked_at > _LOOK_SECONDS:
+                self._looked_at = time.monotonic()
+                if not (folder.work / "driver").exists():
+                    raise _Stopped
+                with folder.writing():
+                    report = folder.work / f"{shard.index}.report"
+                    report.write_text(f"{meter.position} {meter.tokens}")
+                    report.replace(report.with_suffix(".progress"))
+
+        try:
+            if not (folder.work / "driver").exists():
+                raise MaskscoreError(
+                    f"A worker cannot see {folder.path}. Use a shared file system."
+                )
+            model = pickle.loads(self._model)
+            with folder.claim(shard, self._job.manifest(model, shard.count)):
+                run_into(folder, model, self._job, shard, meter, check)
+        except MaskscoreError as error:
+            return str(error)
+        except _Stopped:
+            pass
+        return ""
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    try:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray.data
+    except ImportError:
+        raise MaskscoreError(
+            'Ray is not installed. In a clone, run: pip install ".[ray]"'
+        ) from None
+    if ray.is_initialized():
+        yield ray
+        return
+    # A local Ray runs any code that reaches it, so it listens on loopback alone.
+    local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    try:
+        ray.init(
+            **({"address": address} if address else local),
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    except (ConnectionError, ValueError) as error:
+        raise MaskscoreError(f"Cannot reach Ray at {address}: {first_line(error)}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _share_out(ray: Any, model: Model, workers: int | None) -> tuple[int, dict[str, int]]:
+    """How many actors, and what each takes: a GPU, or an equal part of the smallest machine."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = (
+        0
+        if str(model.requested_device) == "cpu"
+        else int(sum(node.get("GPU", 0) for node in nodes))
+    )
+    cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
+    most = min(gpus or sum(cores), MOST_SHARDS)
+    count = check_integer("On this cluster, workers", workers or gpus or len(cores), 1, most)
+    if gpus:
+        return count, {"num_gpus": 1, "num_cpus": 0}
+    return count, {"num_cpus": max(min(cores) // -(-count // len(cores)), 1)}
+
+
+def _watch(folder: Folder, count: int, meter: Meter) -> None:
+    reports = [path.read_text().split() for path in folder.work.glob("*.progress")]
+    if len(reports) == count:
+        position = sum(float(report[0]) for report in reports) / count
+        meter.begin_at(position)
+        meter.move_to(position)
+        meter.count(sum(int(report[1]) for report in reports) - meter.tokens)
+
+
+def run_on_ray(
+    folder: Folder,
+    model: Model,
+    job: Job,
+    address: str | None,
+    workers: int | None,
+    show: bool | None,
+) -> float:
+    """Returns the tokens a second."""
+    if not all(source.file and source.is_repeatable for source in job.sources):
+        raise MaskscoreError("Ray's workers read the inputs themselves. Give files, not a stream.")
+    folder = Folder(folder.path.resolve())
+    with _cluster(address) as ray:
+        count, resources = _share_out(ray, model, workers)
+        manifest = job.manifest(model, count)
+        manifest["arithmetic"] = []  # the workers add their own
+        with folder.claim(None, manifest) as stored, ThreadPoolExecutor(1) as pool:
+            job.kept, before = stored["kept"], folder.state()
+            verify(job, before.frontiers)
+            for old in folder.work.glob("*.progress"):
+                old.unlink()
+            context = ray.data.DataContext.get_current()
+            context.enable_progress_bars = context.print_on_execution_start = False
+            context.op_resource_reservation_enabled = False
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            arguments = (pickle.dumps(model), job, folder.path, count, resources["num_cpus"] or 2)
+            shards = ray.data.from_items(
+                [{"id": i} for i in range(count)], override_num_blocks=count
+            ).map_batches(
+                _Worker,
+                batch_size=None,
+                fn_constructor_args=arguments,
+                compute=ray.data.ActorPoolStrategy(size=count, max_tasks_in_flight_per_actor=1),
+                **resources,
+            )
+            started, driver = time.monotonic(), folder.work / "driver"
+            driver.touch()
+            results = pool.submit(shards.take_all)
+            try:
+                with closing(Meter(show, sum(source.size for source in job.sources))) as meter:
+                    while not wait([results], _LOOK_SECONDS).done:
+                        _watch(folder, count, meter)
+            finally:
+                driver.unlink()  # workers that still run save and stop
+            errors = [row["error"] for row in results.result() if row["error"]]
+    if errors:
+        raise MaskscoreError(errors[0])
+    return (folder.state().totals.tokens - before.totals.tokens) / (time.monotonic() - started)

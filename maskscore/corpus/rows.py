@@ -1,0 +1,102 @@
+"""Scored pieces as rows of the output."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from maskscore.corpus import splitting
+from maskscore.corpus.kept import TYPES, Kept
+from maskscore.corpus.pieces import Piece
+from maskscore.corpus.settings import Settings
+from maskscore.engine.tokens import running_total
+from maskscore.results import Scores
+
+_STRING = pa.large_string()
+_UNIT = {
+    "logprob": pa.float32(),
+    "surprisal": pa.float32(),
+    "rank": pa.int32(),
+    "unknown": pa.bool_(),
+}
+_LISTS = {  # each with its column in the table by token
+    "tokens": ("token", _STRING),
+    "token_ids": ("id", pa.int64()),
+    "token_starts": ("start", pa.int64()),
+    "token_ends": ("end", pa.int64()),
+    "logprobs": ("logprob", pa.float32()),
+    "ranks": ("rank", pa.int32()),
+}
+_READABLE = ("text", "word", "token", "token_id", "predicted", "tokens", "token_ids")
+
+
+def schema(settings: Settings, kept: Kept) -> pa.Schema:
+    whole = pa.int64()
+    fields = {"source": _STRING, "row": whole, "start": whole, "end": whole}
+    if settings.by == "text":
+        fields |= {"text": _STRING, "n_tokens": whole, "pll": pa.float64()}
+        fields |= {"n_correct": whole, "n_unknown": whole}
+    else:
+        fields |= {"text_start": whole, settings.by: _STRING, **_UNIT}
+    if settings.by == "token":
+        fields |= {"token_id": whole, "predicted": _STRING}
+    lists = {name: pa.large_list(kind) for name, (_, kind) in _LISTS.items() if settings.tokens}
+    carried: dict[str, pa.DataType] = {}
+    for name, kind in kept.items():
+        while name.lower() in (*fields, *lists, *map(str.lower, carried)):
+            name = f"input_{name}"
+        carried[name] = TYPES[kind]
+    for name in _READABLE if settings.no_text else ():
+        fields.pop(name, None), lists.pop(name, None)
+    return pa.schema(fields | carried | lists)
+
+
+def _units(pieces: Sequence[Piece], scores: Scores, by: str) -> dict[str, pa.Array | np.ndarray]:
+    """A row for each word or token, with offsets in the document."""
+    table = scores.to_arrow(by)
+    owners, starts, ends = (table[name].to_numpy().copy() for name in ("row", "start", "end"))
+    edges = owners.searchsorted(np.arange(len(pieces) + 1))
+    for index, piece in enumerate(pieces):
+        if len(piece.text) != len(piece.written):
+            own, offsets = slice(*edges[index : index + 2]), splitting.untidy_offsets(piece.written)
+            is_empty = starts[own] == ends[own]
+            starts[own] = offsets[starts[own]]
+            ends[own] = np.where(is_empty, starts[own], offsets[ends[own] - 1] + 1)
+    shift = np.array([piece.start for piece in pieces])[owners]
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    return columns | {"owner": owners, "start": starts + shift, "end": ends + shift}
+
+
+def table(
+    pieces: Sequence[Piece], scores: Scores, settings: Settings, fields: pa.Schema
+) -> pa.Table:
+    per_piece = {
+        "source": [piece.source for piece in pieces],
+        "row": [piece.mark.row for piece in pieces],
+        "start" if settings.by == "text" else "text_start": [piece.start for piece in pieces],
+    }
+    if settings.by == "text":
+        columns = {
+            name: getattr(scores, name) for name in ("n_tokens", "pll", "n_correct", "n_unknown")
+        }
+        columns["end"] = [piece.start + len(piece.written) for piece in pieces]
+        columns["text"] = [piece.text for piece in pieces]
+        if settings.tokens:
+            units, edges = _units(pieces, scores, "token"), running_total(scores.n_tokens)
+            for name, (column, kind) in _LISTS.items():
+                columns[name] = pa.LargeListArray.from_arrays(edges, pa.array(units[column], kind))
+    else:
+        units = _units(pieces, scores, settings.by)
+        columns = {name: units[name] for name in (settings.by, "start", "end", *_UNIT)}
+        if settings.by == "token":
+            columns |= {"token_id": units["id"], "predicted": units["predicted"]}
+
+    carried = iter(zip(*(piece.kept for piece in pieces), strict=True))
+    arrays = []
+    for field in fields:
+        if field.name in columns:
+            arrays.append(pa.array(columns[field.name], field.type))
+            continue
+        values = pa.array(per_piece.get(field.name) or next(carried), field.type)
+        arrays.append(values if settings.by == "text" else values.take(units["owner"]))
+    return pa.Table.from_arrays(arrays, schema=fields)

@@ -1,0 +1,83 @@
+"""The options of a corpus run that decide its output. A run resumes only under the same ones."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from numbers import Real
+
+from maskscore.errors import MaskscoreError, check_choice, check_integer
+
+FORMATS = ("text", "jsonl", "csv", "tsv", "unquoted-tsv", "parquet")
+SPLITS = ("line", "sentence", "passage", "none")
+MOST_SHARDS = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    format: str | None
+    encoding: str
+    text_column: str
+    keep: tuple[str, ...]
+    split: str | None
+    language: str
+    sample: float | None
+    seed: int
+    masking: str
+    words: str | None
+    window: int
+    by: str
+    tokens: bool
+    no_text: bool
+
+    def __post_init__(self) -> None:
+        check_choice("by", self.by, ("text", "word", "token"))
+        check_integer("seed", self.seed, 0, 2**63 - 1)
+        choices = {"format": FORMATS, "split": SPLITS, "words": ("tokenizer", "whitespace")}
+        for name, allowed in choices.items():
+            if getattr(self, name) is not None:
+                check_choice(name, getattr(self, name), allowed)
+        if not all(isinstance(name, str) and name for name in (self.text_column, *self.keep)):
+            raise MaskscoreError("text_column and keep take names of columns.")
+        if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
+            raise MaskscoreError(f"sample is a share above 0 and at most 1, not {self.sample!r}.")
+        if self.tokens and self.by != "text":
+            raise MaskscoreError(
+                f"tokens adds lists to a text's row. Leave it out, or by={self.by}."
+            )
+        if self.no_text and column_key(self.text_column) in map(column_key, self.keep):
+            raise MaskscoreError(f"no_text forbids keeping the column {self.text_column!r}.")
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except (LookupError, TypeError):
+            raise MaskscoreError(
+                f"{self.encoding!r} is no encoding. Try cp1252 or utf-16."
+            ) from None
+
+    @property
+    def splits_prose(self) -> bool:
+        return self.split in ("sentence", "passage")
+
+
+def column_key(name: object) -> str:
+    """Names of columns match in any letter case."""
+    return str(name).strip().casefold()
+
+
+@dataclass(frozen=True, order=True)
+class Shard:
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, shard: str | tuple[int, int] | None) -> "Shard":
+        text = "/".join(map(str, shard)) if isinstance(shard, tuple) else shard
+        found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "0/1" if text is None else str(text))
+        if not found or not int(found[1]) < int(found[2]) <= MOST_SHARDS:
+            raise MaskscoreError(
+                f"shard must be I/N, with I from 0 to N - 1 and N up to {MOST_SHARDS:,}, "
+                f"not {shard!r}."
+            )
+        return cls(int(found[1]), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

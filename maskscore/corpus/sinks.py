@@ -1,0 +1,133 @@
+"""Where rows go as they are scored: into parts of a folder, or to standard output."""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm import tqdm
+
+from maskscore.corpus.folder import RECEIPT_KEY, Folder, Receipt
+from maskscore.corpus.settings import Shard
+from maskscore.display import printable
+
+PART_SECONDS = 30.0
+_PART_BYTES = 1 << 28  # before compression
+_GROUP_BYTES = 1 << 22
+
+
+class Sink:
+    """`receipt` covers the rows that are added but not yet saved."""
+
+    def __init__(self) -> None:
+        self.receipt = Receipt()
+
+    def add(self, rows: pa.Table) -> None:
+        raise NotImplementedError
+
+    def is_due(self) -> bool:
+        return True
+
+    def save(self) -> None:
+        self.receipt = Receipt()
+
+
+class Parts(Sink):
+    def __init__(self, folder: Folder, shard: Shard, number: int, schema: pa.Schema) -> None:
+        super().__init__()
+        self._folder, self._shard, self._number, self._schema = folder, shard, number, schema
+        self._open: tuple[IO[bytes], pq.ParquetWriter] | None = None
+        self._group: list[pa.Table] = []
+        self._group_bytes, self._bytes, self._saved_at = 0, 0, time.monotonic()
+        self._temporary = folder.work / f"{shard.index}-of-{shard.count}.tmp"
+
+    def add(self, rows: pa.Table) -> None:
+        self._group.append(rows)
+        self._group_bytes += rows.nbytes
+        if self._group_bytes > _GROUP_BYTES:
+            self._write(is_last=False)
+
+    def is_due(self) -> bool:
+        return self._bytes > _PART_BYTES or time.monotonic() - self._saved_at >= PART_SECONDS
+
+    def save(self) -> None:
+        if self.receipt != Receipt():
+            self._write(is_last=True)
+            self._number, self._bytes, self._saved_at = self._number + 1, 0, time.monotonic()
+            super().save()
+
+    def _write(self, is_last: bool) -> None:
+        with self._folder.writing():
+            try:
+                if self._open is None:
+                    file: IO[bytes] = self._temporary.open("wb", buffering=1 << 16)
+                    self._open = file, pq.ParquetWriter(file, self._schema, compression="zstd")
+                file, writer = self._open
+                if self._group:
+                    writer.write_table(pa.concat_tables(self._group))
+                self._group, self._group_bytes, self._bytes = [], 0, self._bytes + self._group_bytes
+                if is_last:
+                    writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(vars(self.receipt))})
+                    writer.close()
+                    self._folder.publish(file, self._folder.part_path(self._shard, self._number))
+                    self._close()
+            except OSError:
+                self._close()
+                self._temporary.unlink(missing_ok=True)
+                raise
+
+    def _close(self) -> None:
+        for each in reversed(self._open or ()):
+            with suppress(OSError, ValueError):
+                each.close()
+        self._open = None
+
+
+def json_lines(rows: pa.Table | pa.RecordBatch) -> bytes:
+    for index, field in enumerate(rows.schema):
+        if field.type == pa.float64():  # JSON has no NaN, which a kept column may hold
+            values = rows.column(index).to_numpy(zero_copy_only=False)
+            rows = rows.set_column(index, field, pa.array(values, from_pandas=True))
+    return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows.to_pylist()).encode()
+
+
+class StandardOutput(Sink):
+    """JSON Lines in a pipe. A terminal gets columns of a fixed width, with the text last."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._widths: dict[str, int] = {}
+
+    def add(self, rows: pa.Table) -> None:
+        if not sys.stdout.isatty() and hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(json_lines(rows))
+        elif len(rows):
+            self._show(rows)
+        sys.stdout.flush()
+
+    def save(self) -> None:
+        for each in self.receipt.skipped:
+            place = f"line {each['line']}" if each["line"] else f"row {each['row']}"
+            message = f"Skipped {each['source']}, {place}, which {each['reason']}."
+            tqdm.write(printable(message), sys.stderr)
+        super().save()
+
+    def _show(self, rows: pa.Table) -> None:
+        def cell(value: object) -> str:
+            text = (
+                f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
+            )
+            return printable(text).replace("\n", "\\n")
+
+        names = sorted(rows.column_names, key=lambda name: name in ("text", "word", "token"))
+        lines = [[cell(row[name]) for name in names] for row in rows.to_pylist()]
+        if not self._widths:
+            lines.insert(0, list(map(cell, names)))
+        for index, name in enumerate(names[:-1]):
+            longest = max(len(line[index]) for line in lines)
+            self._widths[name] = max(self._widths.get(name, 6), longest)
+        widths = [*self._widths.values(), 0]
+        tqdm.write("\n".join("  ".join(map(str.rjust, line, widths)) for line in lines))

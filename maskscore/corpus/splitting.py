@@ -1,0 +1,119 @@
+"""Cuts a document into the spans that are scored."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+Span = tuple[int, int]
+PASSAGE_WORDS = 100
+_WIDEST_WRAP = 130
+_UNSPACED = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
+_GAP = re.compile(rf"(?P<none>(?<=[{_UNSPACED}])\s*\n\s*(?=[{_UNSPACED}]))|\s+")
+_UNTIDY = re.compile(r"\s\s|[^\S ]")
+_PARAGRAPH = re.compile(r"\S(?:[^\n]|\n(?![^\S\n]*\n))*+")
+_LINE = re.compile(r"\S[^\n]*")
+_SENTENCE_BLOCK = 20_000  # characters
+_START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG[^*]*\*\*\*", re.M | re.I)
+_END = re.compile(
+    r"^(?:\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:the )?Project Gutenberg)",
+    re.M | re.I,
+)
+_CREDITS = re.compile(r"\s*(?:Produced|E-?text prepared|Transcribed) by .*?\n\s*\n", re.S | re.I)
+
+
+def is_wrapped(lines: list[str]) -> bool:
+    """Whether lines end at a margin, and not only where a paragraph does."""
+    lengths = sorted(len(line) for line in lines if line.strip()) or [0]
+    usual, long = (lengths[round(share * (len(lengths) - 1))] for share in (0.75, 0.95))
+    return long <= min(_WIDEST_WRAP, 1.5 * usual)
+
+
+def is_obviously_wrapped(lines: list[str]) -> bool:
+    cut = sum(
+        len(line) > 50 and line[-1] not in ".!?" and following[0].islower()
+        for line, following in pairwise(lines)
+    )
+    return (
+        cut >= max(5, len(lines) / 5)
+        and is_wrapped(lines)
+        and any(map(str.isupper, "".join(lines)))
+    )
+
+
+def gutenberg(text: str) -> tuple[Span, dict[str, str]]:
+    """The span of the book itself, and the author and title of a Project Gutenberg header."""
+    header = _START.search(text, 0, 20_000)
+    if not header:
+        return (0, len(text)), {}
+    fields = re.findall(r"^(Author|Title): *(.+(?:\n +\S.*)*)", text[: header.start()], re.M)
+    start = (_CREDITS.match(text, header.end(), header.end() + 2000) or header).end()
+    footer = _END.search(text, start)
+    details = {name.lower(): " ".join(value.split()) for name, value in fields}
+    return (start, footer.start() if footer else len(text)), details
+
+
+def tidy(text: str) -> str:
+    """With line breaks and runs of spaces as one space, or none in scripts that use none."""
+    return _GAP.sub(lambda gap: "" if gap["none"] else " ", text) if _UNTIDY.search(text) else text
+
+
+def untidy_offsets(text: str) -> np.ndarray:
+    """For each character of `tidy(text)`, and for its end, the offset in `text`."""
+    stays = np.ones(len(text) + 1, bool)
+    for gap in _GAP.finditer(text):
+        stays[gap.start() + (not gap["none"]) : gap.end()] = False
+    return np.flatnonzero(stays)
+
+
+def trimmed(text: str, start: int, end: int) -> Span:
+    part = text[start:end]
+    return start + len(part) - len(part.lstrip()), start + len(part.rstrip())
+
+
+def lines(text: str) -> Iterator[Span]:
+    return (trimmed(text, *line.span()) for line in _LINE.finditer(text))
+
+
+def sentences(text: str, body: Span, language: str) -> Iterator[Span]:
+    from sentencex import get_sentence_boundaries  # a bare GPU image lacks it
+
+    wrapped = is_wrapped(text[slice(*body)].splitlines())
+    for paragraph in _PARAGRAPH.finditer(text, *body):
+        start, stop = paragraph.span()
+        while start < stop:
+            block = text[start : min(start + _SENTENCE_BLOCK, stop)]
+            breaks = (
+                []
+                if wrapped
+                else [m.end() for m in re.finditer(r"\n\s*(?=(\S))", block) if not m[1].islower()]
+            )
+            edges = [
+                first + found["start_index"]
+                for first, last in pairwise([0, *breaks, len(block)])
+                for found in get_sentence_boundaries(
+                    language, re.sub(r"\s", " ", block[first:last])
+                )
+            ]
+            edges = sorted({0, *edges, len(block)})
+            if start + len(block) < stop:  # the last sentence may go on in the next block
+                edges[-1] = edges[-2] or block.rfind(" ") + 1 or len(block)
+            for first, last in pairwise(edges):
+                if block[first:last].strip():
+                    yield trimmed(text, start + first, start + last)
+            start += edges[-1]
+
+
+def passages(text: str, body: Span, language: str) -> Iterator[Span]:
+    """Whole sentences, as near to `PASSAGE_WORDS` as they come."""
+    first, last, total = 0, 0, 0.0
+    for start, end in sentences(text, body, language):
+        sentence = text[start:end]
+        words = len(sentence.split()) + len(re.findall(f"[{_UNSPACED}]", sentence)) / 2
+        if total and total + words / 2 > PASSAGE_WORDS:
+            yield first, last
+            total = 0
+        first, last, total = first if total else start, end, total + words
+    if total:
+        yield first, last
