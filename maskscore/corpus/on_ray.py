@@ -71,8 +71,12 @@ class _Worker:
 
 @contextmanager
 def _cluster(address: str | None) -> Iterator[Any]:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    if address is None:
+        # Ray runs any code that reaches it. On every system, this keeps a local one on loopback.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray.data
     except ImportError:
         raise MaskscoreError(
@@ -81,8 +85,7 @@ def _cluster(address: str | None) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
-    # A local Ray runs any code that reaches it, so it listens on loopback alone.
-    local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    local = {"address": "local", "include_dashboard": False}
     try:
         ray.init(
             **({"address": address} if address else local),

@@ -60,7 +60,7 @@ class Lines:
                     except UnicodeEncodeError:
                         self._fault = undecodable
                     if "\0" in line:
-                        line, self._fault = line.replace("\0", "?"), undecodable
+                        line, self._fault = line.replace("\0", "?"), f"has a NUL, so {undecodable}"
                     yield line
             except UnicodeError:
                 raise MaskscoreError(
@@ -111,6 +111,9 @@ def json_lines(lines: Lines, wanted: Sequence[str]) -> Iterator[Record]:
                 f"{error.msg}, at column {error.colno}"
                 if isinstance(error, json.JSONDecodeError)
                 else "too deep or too long"
+            )
+            cause = (
+                "each line must hold one, with no array around them" if line[0] == "[" else cause
             )
             fault = fault or f"is not one whole JSON object ({cause})"
         yield Record(row, lines.number, lines.share, values, fault)

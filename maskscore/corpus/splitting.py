@@ -14,7 +14,11 @@ _GAP = re.compile(rf"(?P<none>(?<=[{_UNSPACED}])\s*\n\s*(?=[{_UNSPACED}]))|\s+")
 _UNTIDY = re.compile(r"\s\s|[^\S ]")
 _PARAGRAPH = re.compile(r"\S(?:[^\n]|\n(?![^\S\n]*\n))*+")
 _LINE = re.compile(r"\S[^\n]*")
-_SENTENCE_BLOCK = 20_000  # characters
+_LINE_BREAK = re.compile(r"\n\s*+(?=(\S))")
+_QUOTE = re.compile("[\"'“”‘’«»„]")
+_OPENING_QUOTES = re.compile(rf"(?<=\s){_QUOTE.pattern}+$")
+_LONG_SENTENCE = 150  # characters
+_SENTENCE_BLOCK = 20_000
 _START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG[^*]*\*\*\*", re.M | re.I)
 _END = re.compile(
     r"^(?:\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:the )?Project Gutenberg)",
@@ -76,27 +80,33 @@ def lines(text: str) -> Iterator[Span]:
     return (trimmed(text, *line.span()) for line in _LINE.finditer(text))
 
 
-def sentences(text: str, body: Span, language: str) -> Iterator[Span]:
+def _sentence_starts(text: str, language: str) -> Iterator[int]:
     from sentencex import get_sentence_boundaries  # a bare GPU image lacks it
 
+    for found in get_sentence_boundaries(language, re.sub(r"\s", " ", text)):
+        yield (start := found["start_index"])
+        if len(found["text"]) > _LONG_SENTENCE:
+            # sentencex never cuts inside quotation marks, and a speech can run for pages.
+            for inner in get_sentence_boundaries(language, _QUOTE.sub(" ", found["text"]))[1:]:
+                before = found["text"][: inner["start_index"]]
+                opening = _OPENING_QUOTES.search(before, max(len(before) - 4, 0))
+                yield start + (opening.start() if opening else len(before))
+
+
+def sentences(text: str, body: Span, language: str) -> Iterator[Span]:
     wrapped = is_wrapped(text[slice(*body)].splitlines())
     for paragraph in _PARAGRAPH.finditer(text, *body):
         start, stop = paragraph.span()
         while start < stop:
             block = text[start : min(start + _SENTENCE_BLOCK, stop)]
-            breaks = (
-                []
-                if wrapped
-                else [m.end() for m in re.finditer(r"\n\s*(?=(\S))", block) if not m[1].islower()]
+            breaks = () if wrapped else _LINE_BREAK.finditer(block)
+            ends = [0, *(each.end() for each in breaks if not each[1].islower()), len(block)]
+            starts = (
+                first + offset
+                for first, last in pairwise(ends)
+                for offset in _sentence_starts(block[first:last], language)
             )
-            edges = [
-                first + found["start_index"]
-                for first, last in pairwise([0, *breaks, len(block)])
-                for found in get_sentence_boundaries(
-                    language, re.sub(r"\s", " ", block[first:last])
-                )
-            ]
-            edges = sorted({0, *edges, len(block)})
+            edges = sorted({*ends, *starts})
             if start + len(block) < stop:  # the last sentence may go on in the next block
                 edges[-1] = edges[-2] or block.rfind(" ") + 1 or len(block)
             for first, last in pairwise(edges):

@@ -55,6 +55,12 @@ def test_a_paragraph_to_a_line_is_not_joined():
     assert found[0] == "Article 1" and found[-2:] == ["Article 2", "All is well."]
 
 
+def test_a_long_speech_is_cut_into_its_sentences():
+    parts = ["“I walked home.", *["It was late, and the lamps were out."] * 5, "Good night.”"]
+    text = " ".join(parts)
+    assert [text[a:b] for a, b in splitting.sentences(text, (0, len(text)), "en")] == parts
+
+
 def test_chinese_is_joined_without_spaces():
     assert splitting.tidy("人人生而\n  自由，a\nb") == "人人生而自由，a b"
 
