@@ -27,7 +27,7 @@ def write_lines(path, texts):
 def test_beside_score(benchmark, checkpoints, prose, tmp_path, name, interface):
     checkpoint, benchmark.group = checkpoints(name), "beside"
     model, outputs = checkpoint.load("standard"), (tmp_path / str(n) for n in count())
-    texts = corpora.sentences(prose)[: 60 if name == "bert-base" else 1000]
+    texts = corpora.sentences(prose)[: 40 if name == "bert-base" else 100]
     path = write_lines(tmp_path / "corpus.txt", texts)
     model.score(texts[:3])
     if interface == "model.score":

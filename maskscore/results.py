@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -114,11 +115,11 @@ class TextScore(_Score):
                 "are far too high. Score with words='tokenizer' or masking='word_l2r'; to sum "
                 "such pieces anyway, pass both masking='token' and words=."
             )
-        firsts = np.flatnonzero(np.diff(self._word_labels, prepend=-1))
-        pieces = list(map(slice, firsts, [*firsts[1:], None]))
-        offsets = np.stack(
-            [self.offsets[firsts, 0], np.maximum.reduceat(self.offsets[:, 1], firsts)], axis=1
-        )
+        labels = self._word_labels
+        firsts = np.flatnonzero(labels != np.concatenate([[-1], labels[:-1]]))
+        pieces = list(starmap(slice, pairwise([*firsts.tolist(), None])))
+        offsets = self.offsets[firsts]
+        offsets[:, 1] = np.maximum.reduceat(self.offsets[:, 1], firsts)
         return WordScore(
             text=self.text,
             masking=self.masking,

@@ -9,10 +9,12 @@ import pyarrow as pa
 from maskscore.results import DETAILS, Scores, TextScore, WordScore
 
 
-def to_arrow(scores: Scores, by: str) -> pa.Table:
+def to_arrow(scores: Scores, by: str, with_pieces: bool = True) -> pa.Table:
     if by == "text":
         return _by_text(scores)
-    return _by_unit([score.words() for score in scores] if by == "word" else scores, by)
+    return _by_unit(
+        [score.words() for score in scores] if by == "word" else scores, by, with_pieces
+    )
 
 
 def _by_text(scores: Scores) -> pa.Table:
@@ -32,7 +34,7 @@ def _by_text(scores: Scores) -> pa.Table:
     )
 
 
-def _by_unit(scores: Sequence[TextScore | WordScore], by: str) -> pa.Table:
+def _by_unit(scores: Sequence[TextScore | WordScore], by: str, with_pieces: bool) -> pa.Table:
     def joined(name: str, kind: pa.DataType) -> pa.Array:
         parts = [getattr(score, name) for score in scores]
         if parts and isinstance(parts[0], np.ndarray):
@@ -51,9 +53,10 @@ def _by_unit(scores: Sequence[TextScore | WordScore], by: str) -> pa.Table:
         "surprisal": joined("surprisal", pa.float32()),
         "rank": joined("ranks", pa.int32()),
         "unknown": joined("unknown", pa.bool_()),
-        "id": joined("ids", per_piece(pa.int64())),
-        "predicted": joined("predicted_tokens", per_piece(pa.string())),
     }
+    if with_pieces:
+        columns["id"] = joined("ids", per_piece(pa.int64()))
+        columns["predicted"] = joined("predicted_tokens", per_piece(pa.string()))
     for name in DETAILS:
         if scores and getattr(scores[0], name) is not None:
             values = np.concatenate([getattr(score, name) for score in scores])

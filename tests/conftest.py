@@ -2,6 +2,9 @@ import os
 import sys
 from functools import cache
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # spinning threads would starve the other workers
+
 import pytest
 import torch
 

@@ -11,6 +11,7 @@ from maskscore.corpus.pieces import Piece
 from maskscore.corpus.settings import Settings
 from maskscore.engine.tokens import running_total
 from maskscore.results import Scores
+from maskscore.tables import to_arrow
 
 _STRING = pa.large_string()
 _UNIT = {
@@ -53,7 +54,7 @@ def schema(settings: Settings, kept: Kept) -> pa.Schema:
 
 def _units(pieces: Sequence[Piece], scores: Scores, by: str) -> dict[str, pa.Array | np.ndarray]:
     """A row for each word or token, with offsets in the document."""
-    table = scores.to_arrow(by)
+    table = to_arrow(scores, by, with_pieces=by == "token")
     owners, starts, ends = (table[name].to_numpy().copy() for name in ("row", "start", "end"))
     edges = owners.searchsorted(np.arange(len(pieces) + 1))
     for index, piece in enumerate(pieces):

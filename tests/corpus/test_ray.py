@@ -16,9 +16,10 @@ def worker_of_shard_0(driver):
     return next(c for c in children if any("/0-of-" in file.path for file in c.open_files()))
 
 
-def test_a_killed_worker_is_replaced(folder, tmp_path):
+def test_a_killed_worker_is_replaced(folder, tmp_path, monkeypatch):
     pytest.importorskip("ray.data")
-    texts, out = make_texts(8000), tmp_path / "out"
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or other tests starve the workers
+    texts, out = make_texts(16000), tmp_path / "out"
     corpus, model = tmp_path / "a.jsonl", maskscore.load(folder, device="cpu", precision="exact")
     maskscore.score_corpus(model, write_jsonl(corpus, texts[:500]), out)  # Ray resumes this
     command = [sys.executable, "-m", "maskscore", "score", "--ray", write_jsonl(corpus, texts)]
