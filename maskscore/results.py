@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, starmap
-from typing import TYPE_CHECKING, overload
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -87,9 +87,24 @@ class WordScore(_Score):
     The entropy, top tokens and candidates are those of its first piece.
     """
 
-    ids: list[np.ndarray]
-    predicted: list[np.ndarray]
-    predicted_tokens: list[list[str]]
+    _by_token: "TextScore"
+    _firsts: np.ndarray  # each word's first token
+
+    def _by_word(self, values: Any) -> list[Any]:
+        """On demand: a list for each word of a corpus keeps the garbage collector busy."""
+        return [values[start:stop] for start, stop in pairwise([*self._firsts.tolist(), None])]
+
+    @cached_property
+    def ids(self) -> list[np.ndarray]:
+        return self._by_word(self._by_token.ids)
+
+    @cached_property
+    def predicted(self) -> list[np.ndarray]:
+        return self._by_word(self._by_token.predicted)
+
+    @cached_property
+    def predicted_tokens(self) -> list[list[str]]:
+        return self._by_word(self._by_token.predicted_tokens)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -117,21 +132,19 @@ class TextScore(_Score):
             )
         labels = self._word_labels
         firsts = np.flatnonzero(labels != np.concatenate([[-1], labels[:-1]]))
-        pieces = list(starmap(slice, pairwise([*firsts.tolist(), None])))
         offsets = self.offsets[firsts]
         offsets[:, 1] = np.maximum.reduceat(self.offsets[:, 1], firsts)
         return WordScore(
             text=self.text,
             masking=self.masking,
             window=self.window,
-            tokens=[self.text[start:stop] for start, stop in offsets.tolist()],
+            tokens=[self.text[start:stop] for start, stop in zip(*offsets.T.tolist(), strict=True)],
             offsets=offsets,
             logprobs=np.add.reduceat(self.logprobs, firsts),
             ranks=np.maximum.reduceat(self.ranks, firsts),
             unknown=np.logical_or.reduceat(self.unknown, firsts),
-            ids=[self.ids[piece] for piece in pieces],
-            predicted=[self.predicted[piece] for piece in pieces],
-            predicted_tokens=[self.predicted_tokens[piece] for piece in pieces],
+            _by_token=self,
+            _firsts=firsts,
             **{
                 name: getattr(self, name)[firsts]
                 for name in DETAILS

@@ -2,10 +2,12 @@
 
 import os
 import platform
+import re
 import resource
 import sys
 import time
 from importlib.metadata import distributions
+from pathlib import Path
 
 import torch
 
@@ -44,8 +46,9 @@ def peak_memory(device: torch.device) -> int:
     """Since the process began, the weights included."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    if sys.platform == "linux":  # its ru_maxrss starts from the parent's
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def peak_teraflops(runner: Runner, seconds: float) -> float:

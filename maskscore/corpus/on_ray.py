@@ -103,11 +103,8 @@ def _cluster(address: str | None) -> Iterator[Any]:
 def _share_out(ray: Any, model: Model, workers: int | None) -> tuple[int, dict[str, int]]:
     """How many actors, and what each takes: a GPU, or an equal part of the smallest machine."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = (
-        0
-        if str(model.requested_device) == "cpu"
-        else int(sum(node.get("GPU", 0) for node in nodes))
-    )
+    wants_gpus = str(model.requested_device) != "cpu"
+    gpus = int(sum(node.get("GPU", 0) for node in nodes)) if wants_gpus else 0
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
     most = min(gpus or sum(cores), MOST_SHARDS)
     count = check_integer("On this cluster, workers", workers or gpus or len(cores), 1, most)

@@ -58,9 +58,9 @@ def make_chains(
 def _can_draw_on_device(runner: Runner) -> bool:
     if isinstance(runner, CudaRunner) and runner not in _draws_on_device:
         rules = Rules(
-            0,
-            0,
-            301,
+            seed=0,
+            mask_id=0,
+            vocabulary=301,
             sweeps=2,
             burn_in=0,
             thin=1,
