@@ -13,6 +13,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 import maskscore
+from maskscore.cli import main
 from tests.support import emulation, tiny
 
 GPU = pytest.param(
@@ -78,6 +79,21 @@ def bert():
 @pytest.fixture
 def model(bert, device):
     return maskscore.load(bert[0], tokenizer=bert[1], device=device, precision="exact")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command, and gives its exit status, standard output and standard error."""
+
+    def cli(*arguments, terminal=False):
+        monkeypatch.setattr(sys, "argv", ["maskscore", *map(str, arguments)])
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return cli
 
 
 @pytest.fixture

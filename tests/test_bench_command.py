@@ -1,5 +1,5 @@
 import json
-import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,23 +12,14 @@ from maskscore.benchmark import accuracy, compare, texts
 from maskscore.benchmark.plain import PlainTorch
 from maskscore.benchmark.runs import read_run
 from maskscore.checkpoint.sources import find_source
-from maskscore.cli import main
 from tests.support import oracle
 
 FORMAT_1 = Path(__file__).parent / "data" / "run-format-1.json"
 
 
 @pytest.fixture
-def bench(monkeypatch, capsys):
-    def bench(*arguments, terminal=False):
-        monkeypatch.setattr(sys, "argv", ["maskscore", "bench", *map(str, arguments)])
-        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or 0, *capsys.readouterr()
-
-    return bench
+def bench(cli):
+    return partial(cli, "bench")
 
 
 def changed(path, change):

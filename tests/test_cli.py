@@ -5,23 +5,14 @@ import sys
 import pytest
 
 import maskscore
-from maskscore.cli import main
 from tests.support import tiny
 
 TEXT = tiny.TEXTS[0]
 
 
 @pytest.fixture
-def run(folder, monkeypatch, capsys):
-    def run(verb, *arguments, terminal=False):
-        monkeypatch.setattr(sys, "argv", ["maskscore", verb, "-m", *map(str, (folder, *arguments))])
-        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or 0, *capsys.readouterr()
-
-    return run
+def run(cli, folder):
+    return lambda verb, *rest, **options: cli(verb, "-m", folder, *rest, **options)
 
 
 def records(output):

@@ -4,7 +4,6 @@ import os
 import random
 import resource
 import signal
-import sys
 import time
 
 import pytest
@@ -13,7 +12,6 @@ import torch
 import maskscore
 from maskscore import MaskscoreError, corpus_status, score_corpus
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.cli import main
 from maskscore.corpus import run, sinks
 from tests.corpus.conftest import assert_each_once, make_texts, read, write_jsonl
 from tests.support import tiny
@@ -180,14 +178,10 @@ def test_an_output_inside_the_input_is_not_scored(scorer, corpus, out):
         assert score_corpus(scorer, corpus.parent, output).texts == len(TEXTS)
 
 
-def test_shards_are_balanced_and_status_names_the_missing(
-    scorer, tmp_path, out, monkeypatch, capsys
-):
+def test_shards_are_balanced_and_status_names_the_missing(scorer, tmp_path, out, cli):
     def status():
-        monkeypatch.setattr(sys, "argv", ["maskscore", "score", "--status", str(out)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or 0, json.loads(capsys.readouterr().out)
+        code, printed, _ = cli("score", "--status", out)
+        return code, json.loads(printed)
 
     texts = [text if i % 3 else f"{text} {'a ' * 20}a" for i, text in enumerate(make_texts(1500))]
     corpus = write_jsonl(tmp_path / "a.jsonl", texts)

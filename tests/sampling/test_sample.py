@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.cli import main
 from maskscore.engine.encoder import Encoder
 from maskscore.sampling import sampler
 from tests.support import oracle, tiny
@@ -175,15 +174,10 @@ def test_an_impossible_request_is_refused_before_any_work(model, monkeypatch, op
 
 
 @pytest.fixture
-def command(folder, monkeypatch, capsys):
+def command(cli, folder):
     def command(*arguments):
-        words = ["maskscore", "sample", "-m", folder, "--device", "cpu", "--seed", 0, *arguments]
-        monkeypatch.setattr(sys, "argv", list(map(str, words)))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        return stopped.value.code or 0, [json.loads(line) for line in out.splitlines()], err
+        code, out, err = cli("sample", "-m", folder, "--device", "cpu", "--seed", 0, *arguments)
+        return code, [json.loads(line) for line in out.splitlines()], err
 
     return command
 
