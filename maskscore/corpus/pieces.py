@@ -30,9 +30,9 @@ class Piece(NamedTuple):
     line: int | None
     fault: str | None
 
-    @property
-    def place(self) -> str:
-        return f"{self.source}, {f'line {self.line}' if self.line else f'row {self.mark.row}'}"
+
+def place(source: str, row: int, line: int | None) -> str:
+    return f"{source}, line {line}" if line else f"{source}, row {row}"
 
 
 def _text_of(record: Record, column: str) -> str:

@@ -9,7 +9,7 @@ from maskscore.corpus import rows, selection
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
 from maskscore.corpus.meter import Meter
-from maskscore.corpus.pieces import Mark, Piece
+from maskscore.corpus.pieces import Mark, Piece, place
 from maskscore.corpus.selection import Frontiers, Selection
 from maskscore.corpus.settings import Shard
 from maskscore.corpus.sinks import Parts, Sink
@@ -81,8 +81,9 @@ class Pass:
                     and not job.skips_errors
                     and (is_ours or piece.mark.pieces > chosen.reach)
                 ):
+                    where = place(piece.source, piece.mark.row, piece.line)
                     raise MaskscoreError(
-                        f"{piece.place}, {piece.fault}. Mend it, or use --on-error skip."
+                        f"{where}, {piece.fault}. Mend it, or use --on-error skip."
                     )
                 if is_ours:
                     self._waiting.append((piece, True))
@@ -146,10 +147,11 @@ def run_into(
 ) -> None:
     """For a shard that the caller has claimed."""
     state = folder.state()
-    selection.check_present(state.frontiers, (source.name for source in job.sources))
     # A shard checks its own past as it goes, but others may be further on.
     if set(state.frontiers) - {shard}:
         verify(job, state.frontiers)
+    else:
+        selection.check_present(state.frontiers, (source.name for source in job.sources))
     sink = Parts(
         folder, shard, len(state.parts.get(shard, ())), rows.schema(job.settings, job.kept)
     )

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from maskscore.corpus.folder import RECEIPT_KEY, Folder, Receipt
+from maskscore.corpus.pieces import place
 from maskscore.corpus.settings import Shard
 from maskscore.display import printable
 
@@ -86,7 +87,7 @@ class Parts(Sink):
         self._open = None
 
 
-def json_lines(rows: pa.Table | pa.RecordBatch) -> bytes:
+def json_lines(rows: pa.Table) -> bytes:
     for index, field in enumerate(rows.schema):
         if field.type == pa.float64():  # JSON has no NaN, which a kept column may hold
             values = rows.column(index).to_numpy(zero_copy_only=False)
@@ -110,9 +111,8 @@ class StandardOutput(Sink):
 
     def save(self) -> None:
         for each in self.receipt.skipped:
-            place = f"line {each['line']}" if each["line"] else f"row {each['row']}"
-            message = f"Skipped {each['source']}, {place}, which {each['reason']}."
-            tqdm.write(printable(message), sys.stderr)
+            where = place(each["source"], each["row"], each["line"])
+            tqdm.write(printable(f"Skipped {where}, which {each['reason']}."), sys.stderr)
         super().save()
 
     def _show(self, rows: pa.Table) -> None:
