@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from maskscore.corpus.api import corpus_status, score_corpus
     from maskscore.corpus.summary import CorpusScore
     from maskscore.model import Model, load
-    from maskscore.results import Fill, Scores, TextScore, WordScore
+    from maskscore.results import Fill, Scores, TextScore, Tokenized, WordScore
     from maskscore.sampling.samples import Interrupted, Samples
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Samples",
     "Scores",
     "TextScore",
+    "Tokenized",
     "WordScore",
     "corpus_status",
     "load",

@@ -11,13 +11,20 @@ from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine.runner import Fields
 from maskscore.engine.tokens import Tokens, blank_pattern
 from maskscore.errors import MaskscoreWarning
-from maskscore.results import Fill, TextScore
+from maskscore.results import Fill, TextScore, Tokenized
 
 _MANY_UNKNOWN = 0.05
 
 
 def _parts(tokens: Tokens) -> Iterator[slice]:
     return (slice(*edges) for edges in pairwise(tokens.scored_starts.tolist()))
+
+
+def tokenized(tokens: Tokens, names: np.ndarray) -> Iterator[Tokenized]:
+    assert tokens.offsets is not None
+    for part in _parts(tokens):
+        ids, words = tokens.ids[part], tokens.begins_word[part].cumsum() - 1
+        yield Tokenized(ids, names[ids].tolist(), tokens.offsets[part], words)
 
 
 def text_scores(

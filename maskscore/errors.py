@@ -1,7 +1,8 @@
 import os
 import warnings
-from collections.abc import Collection
-from numbers import Integral
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
 
 
 class MaskscoreError(Exception):
@@ -35,3 +36,20 @@ def check_integer(name: str, value: object, lowest: int, highest: int) -> int:
             f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
         )
     return number
+
+
+def check_number(name: str, value: object, lowest: float, highest: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not lowest <= float(value) <= highest:
+        raise MaskscoreError(f"{name} must be a number from {lowest} to {highest}, not {value!r}.")
+    return float(value)
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of something that an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MaskscoreError(
+            f"This needs {error.name}. Run: pip install 'maskscore[{extra}]'"
+        ) from error

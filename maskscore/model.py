@@ -20,7 +20,7 @@ from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids
 from maskscore.errors import MaskscoreError, check_choice, check_integer
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import Progress, progress_bar
-from maskscore.results import Fill, Scores, TextScore
+from maskscore.results import Fill, Scores, TextScore, Tokenized
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
 from maskscore.sampling.sampler import Sampler
 from maskscore.sampling.samples import Samples
@@ -28,6 +28,7 @@ from maskscore.sampling.samples import Samples
 Device = str | int | torch.device | None
 Candidates = Sequence[str | int] | None
 _DEFAULT_WINDOW = 512
+_TOKENIZED_AT_ONCE = 1 << 20  # characters
 
 
 def load(
@@ -296,6 +297,22 @@ class Model:
         self._check_fit(np.concatenate([each.ids for each in starts]))
         sampler = Sampler(engine, tokenizer, starts, vocabulary, rules, method == "metropolis")
         return sampler.run(pll, progress)
+
+    @overload
+    def tokenize(self, texts: str) -> Tokenized: ...
+    @overload
+    def tokenize(self, texts: Iterable[str]) -> list[Tokenized]: ...
+    def tokenize(self, texts: str | Iterable[str]) -> Tokenized | list[Tokenized]:
+        """The tokens that `score` would score, without running the model."""
+        if isinstance(texts, str):
+            return self.tokenize([texts])[0]
+        many = inputs.ordered("texts", texts, "a string or a list of strings")
+        found: list[Tokenized] = []
+        for chunk in inputs.chunks(inputs.check_texts(many), _TOKENIZED_AT_ONCE):
+            tokens = self._tokenize(chunk)
+            self._check_fit(tokens.ids)
+            found += assemble.tokenized(tokens, self._names)
+        return found
 
     def _tokenize(self, chunk: list[inputs.Text]) -> Tokens:
         return from_texts(chunk, self._tokenizer)

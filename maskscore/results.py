@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -22,6 +22,15 @@ DETAILS = ("entropy", "top_ids", "top_tokens", "top_logprobs", "candidate_logpro
 def perplexity(pll: float, count: int) -> float:
     with np.errstate(over="ignore"):
         return float(np.exp(-pll / count)) if count else math.nan
+
+
+class Tokenized(NamedTuple):
+    """One entry per token, without special tokens."""
+
+    ids: np.ndarray
+    tokens: list[str]
+    offsets: np.ndarray  # [n, 2]
+    word_ids: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from maskscore.ops.native import cpu_has_bf16
+
 from maskscore.benchmark import machine
 from maskscore.benchmark.accuracy import summarize
 from maskscore.benchmark.plain import PlainTorch
@@ -40,9 +42,7 @@ def plain_dtype(device: torch.device, precision: str) -> torch.dtype:
     """The fastest type in which plain torch comes near that precision."""
     if precision != "exact" and device.type != "cpu":
         return torch.float16
-    features = torch.cpu.get_capabilities()
-    has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return torch.bfloat16 if precision == "fast" and has_bf16 else torch.float32
+    return torch.bfloat16 if precision == "fast" and cpu_has_bf16() else torch.float32
 
 
 def _time(call: Callable[[], object]) -> float:

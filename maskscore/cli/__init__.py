@@ -8,11 +8,13 @@ from typing import Any
 
 import typer
 
+from maskscore.cli.audit import audit
 from maskscore.cli.bench import bench
 from maskscore.cli.corpus import with_ray_address
 from maskscore.cli.fill import fill
 from maskscore.cli.sample import sample
 from maskscore.cli.score import score
+from maskscore.cli.train import train
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
 
@@ -27,6 +29,8 @@ app.command()(score)
 app.command()(fill)
 app.command()(sample)
 app.command()(bench)
+app.command()(train)
+app.command()(audit)
 
 
 def _say(kind: str, message: object) -> None:

@@ -27,6 +27,9 @@ Format = Annotated[
 ]
 Encoding = Annotated[str | None, Option(help="Of the inputs. Default: utf-8.")]
 TextColumn = Annotated[str | None, Option(help="The column to score. Default: text.")]
+WordsColumn = Annotated[
+    str | None, Option(help="A column that lists each text's words as (start, end) spans.")
+]
 Keep = Annotated[list[str] | None, Option(help="Columns to carry through, such as id,author.")]
 Split = Annotated[
     str | None,

@@ -21,3 +21,18 @@ Candidates = Annotated[
     Option("--candidate", help="A token to give the probability of. Repeat for more."),
 ]
 Output = Annotated[Path | None, Option("--output", "-o", help="A new .jsonl file for the results.")]
+Folder = Annotated[Path, Option("--output", "-o", help="A folder. The same command resumes.")]
+Seed = Annotated[int, Option(help="Of every random choice.")]
+
+Corpora = Annotated[
+    list[str],
+    Option("--corpus", metavar="NAME=PATH", help="Files, folders or globs. Repeat for more."),
+]
+Encoding = Annotated[str, Option(help="Of the inputs.")]
+TextColumn = Annotated[str, Option(help="The column that holds the text.")]
+ByLine = Annotated[bool, Option("--by-line", help="Each line of a plain file is a document.")]
+Fold = Annotated[bool, Option(help="Read curly quotes as straight ones, and the like.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say how much work there is, and stop.")]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Run the code that a model brings with it.")
+]

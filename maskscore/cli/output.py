@@ -78,3 +78,14 @@ def print_table(records: list[Record]) -> None:
     for record in records:
         table.add_row(*map(_cell, record.values()))
     Console().print(table)
+
+
+def show(records: list[Record], path: Path | None = None) -> None:
+    if wants_table(path):
+        print_table(records)
+    else:
+        write_records(records, path)
+
+
+def notify(message: str) -> None:
+    print(printable(message), file=sys.stderr)

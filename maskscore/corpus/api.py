@@ -36,6 +36,7 @@ def score_corpus(
     on_error: str = "stop",
     masking: str | None = None,
     words: str | None = None,
+    words_column: str | None = None,
     window: int | None = None,
     by: str = "text",
     tokens: bool = False,
@@ -53,11 +54,12 @@ def score_corpus(
     if not isinstance(model, Model):
         raise MaskscoreError("model must come from maskscore.load.")
     check_choice("on_error", on_error, ("stop", "skip"))
-    words = words or ("tokenizer" if by == "word" else None)
-    empty = model.score("", masking=masking, words=words, window=window)  # checks, and fills in
+    words = words or ("tokenizer" if by == "word" and not words_column else None)
+    # This checks the options, and fills in their defaults.
+    empty = model.score("", masking=masking, words=[] if words_column else words, window=window)
     settings = Settings(
         format=format,
-        encoding="utf-8-sig" if str(encoding).lower() in ("utf-8", "utf8") else encoding,
+        encoding=encoding,
         text_column=text_column,
         keep=(keep,) if isinstance(keep, str) else tuple(keep),
         split=split,
@@ -66,6 +68,7 @@ def score_corpus(
         seed=seed,
         masking=empty.masking,
         words=words,
+        words_column=words_column,
         window=empty.window,
         by=by,
         tokens=bool(tokens),

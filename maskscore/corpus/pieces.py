@@ -1,6 +1,7 @@
 """A source as numbered pieces: the texts to score, and the records that cannot be."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ from maskscore.corpus import kept, splitting
 from maskscore.corpus.readers import Record
 from maskscore.corpus.settings import Settings, column_key
 from maskscore.corpus.sources import Source
-from maskscore.engine.inputs import LONGEST_TEXT
+from maskscore.engine.inputs import LONGEST_TEXT, check_texts
+from maskscore.errors import MaskscoreError
 
 
 class Mark(NamedTuple):
@@ -29,13 +31,14 @@ class Piece(NamedTuple):
     kept: tuple
     line: int | None
     fault: str | None
+    words: list | None  # from the words column
 
 
 def place(source: str, row: int, line: int | None) -> str:
     return f"{source}, line {line}" if line else f"{source}, row {row}"
 
 
-def _text_of(record: Record, column: str) -> str:
+def text_of(record: Record, column: str) -> str:
     """Raises ValueError with the record's fault."""
     if record.fault:
         raise ValueError(record.fault)
@@ -51,6 +54,19 @@ def _text_of(record: Record, column: str) -> str:
         except UnicodeEncodeError as error:
             raise ValueError(f"has a lone surrogate at character {error.start}") from None
     return text
+
+
+def _words_of(record: Record, column: str, text: str) -> list:
+    """Raises ValueError, with a message that quotes nothing."""
+    value = record.values.get(column_key(column))
+    try:
+        spans = json.loads(value) if isinstance(value, str) else value
+        words = next(check_texts([text], [spans])).words
+        if not isinstance(words, str):
+            return words.tolist()
+    except (ValueError, RecursionError, MaskscoreError):
+        pass
+    raise ValueError(f"has no list of separate (start, end) spans of its text in column {column!r}")
 
 
 def _spans(
@@ -71,9 +87,13 @@ def pieces(source: Source, settings: Settings, columns: kept.Kept) -> Iterator[P
     text_key, is_tidied = column_key(settings.text_column), settings.splits_prose
     for record in source.records(settings, list(columns)):
         spans: Iterable[splitting.Span]
+        words = None
         try:
-            text, fault = _text_of(record, text_key), None
+            text, fault = text_of(record, text_key), None
             spans, details = _spans(text, settings, source.format == "text")
+            if settings.words_column:
+                words = _words_of(record, settings.words_column, text)
+                state.update(repr(words).encode())
             values = {**details, **source.metadata, **record.values}
             carried = tuple(kept.convert(values.get(key), name, kind) for key, name, kind in keys)
         except ValueError as error:
@@ -86,6 +106,6 @@ def pieces(source: Source, settings: Settings, columns: kept.Kept) -> Iterator[P
                 Mark(count, record.row, state.hexdigest()),
                 before + (record.share - before) * end / max(len(text), 1),
                 *(start, written, splitting.tidy(written) if is_tidied else written),
-                *(carried, record.line, fault),
+                *(carried, record.line, fault, words),
             )
         before = record.share

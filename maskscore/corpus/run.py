@@ -33,6 +33,7 @@ class Pass:
         self._schema = rows.schema(job.settings, job.kept)
         self._marks: dict[str, Mark] = dict(frontiers.get(shard, {}))
         self._waiting: deque[tuple[Piece, bool]] = deque()  # with whether it is ours
+        self._words: deque[list | None] = deque()  # of texts that the model has just taken
         self._finished: list[tuple[Piece, bool, TextScore | None]] = []
         self._stops, self._is_sound = Stops(), True
         self._held, self._handed_at, self._wanted = 0, time.monotonic(), 0
@@ -49,6 +50,8 @@ class Pass:
 
         settings = self._job.settings
         options = {name: getattr(settings, name) for name in ("masking", "words", "window")}
+        if settings.words_column:
+            options["words"] = self._own_words()
         with self._stops.installed():
             try:
                 for score in self._model.score_iter(
@@ -93,11 +96,16 @@ class Pass:
                     self._release()
                 elif is_ours:
                     meter.read(position, Text(piece.text, "", None).size)
+                    self._words.extend([piece.words] * (piece.words is not None))
                     yield piece.text
             if piece:
                 self._waiting.append((piece, False))
                 self._release()
             base += size
+
+    def _own_words(self) -> Iterator[list | None]:
+        while self._words:
+            yield self._words.popleft()
 
     def _release(self) -> None:
         """Passes on what needs no score, once all before it have theirs."""

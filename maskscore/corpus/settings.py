@@ -14,22 +14,25 @@ MOST_SHARDS = 100_000
 
 @dataclass(frozen=True)
 class Settings:
-    format: str | None
-    encoding: str
-    text_column: str
-    keep: tuple[str, ...]
-    split: str | None
-    language: str
-    sample: float | None
-    seed: int
-    masking: str
-    words: str | None
-    window: int
-    by: str
-    tokens: bool
-    no_text: bool
+    format: str | None = None
+    encoding: str = "utf-8-sig"
+    text_column: str = "text"
+    keep: tuple[str, ...] = ()
+    split: str | None = None
+    language: str = "en"
+    sample: float | None = None
+    seed: int = 0
+    masking: str = "token"
+    words: str | None = None
+    words_column: str | None = None
+    window: int = 0
+    by: str = "text"
+    tokens: bool = False
+    no_text: bool = False
 
     def __post_init__(self) -> None:
+        if str(self.encoding).lower() in ("utf-8", "utf8"):
+            object.__setattr__(self, "encoding", "utf-8-sig")
         check_choice("by", self.by, ("text", "word", "token"))
         check_integer("seed", self.seed, 0, 2**63 - 1)
         choices = {"format": FORMATS, "split": SPLITS, "words": ("tokenizer", "whitespace")}
@@ -38,6 +41,8 @@ class Settings:
                 check_choice(name, getattr(self, name), allowed)
         if not all(isinstance(name, str) and name for name in (self.text_column, *self.keep)):
             raise MaskscoreError("text_column and keep take names of columns.")
+        if self.words_column is not None and (self.words or self.split not in (None, "none")):
+            raise MaskscoreError("words_column gives a whole record's words. Leave out words and split.")
         if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
             raise MaskscoreError(f"sample is a share above 0 and at most 1, not {self.sample!r}.")
         if self.tokens and self.by != "text":

@@ -41,7 +41,8 @@ class Source:
     def records(self, settings: Settings, keep: list[str]) -> Iterator[Record]:
         if self._opened:
             return self._opened
-        wanted = list(dict.fromkeys(map(column_key, (settings.text_column, *keep))))
+        names = filter(None, (settings.text_column, *keep, settings.words_column))
+        wanted = list(dict.fromkeys(map(column_key, names)))
         if self.file is None:
             return readers.objects(self.name, self.items, self.size, wanted)
         if self.format == "parquet":

@@ -67,3 +67,8 @@ class NativeOps(ReferenceOps):
             out.data_ptr(),
             shape.copies,
         )
+
+
+def cpu_has_bf16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))

@@ -1,0 +1,64 @@
+import os
+from typing import Annotated
+
+from typer import Option
+
+from maskscore import studies
+from maskscore.cli import corpus, options, output
+
+
+def train(
+    corpora: options.Corpora,
+    path: options.Folder,
+    preset: Annotated[str, Option(help="tiny, mini, small, medium or base.")] = "mini",
+    tokens: Annotated[
+        int | None, Option(help="The budget: the same for both of a pair. Default: the preset's.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, Option("--from", help="A Hub name or folder to train on from.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="A Hub name or folder whose vocabulary to use. Default: a new one.")
+    ] = None,
+    vocabulary: Annotated[int | None, Option(help="The size of a new vocabulary.")] = None,
+    cased: Annotated[bool, Option("--cased", help="A new vocabulary keeps capitals.")] = False,
+    length: Annotated[int | None, Option(help="Tokens in a sequence.")] = None,
+    batch: Annotated[int | None, Option(help="Sequences in a step, over all devices.")] = None,
+    learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
+    holdout: Annotated[
+        float, Option(help="The share of each corpus's authors or documents to hold out.")
+    ] = 0.1,
+    fold: options.Fold = True,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    format: corpus.Format = None,
+    encoding: options.Encoding = "utf-8",
+    text_column: options.TextColumn = "text",
+    by_line: options.ByLine = False,
+    progress: corpus.Progress = False,
+) -> None:
+    """Train a masked language model, and hold documents out for an audit."""
+    trained = studies.train(
+        corpora,
+        path,
+        preset=preset,
+        tokens=tokens,
+        checkpoint=checkpoint,
+        tokenizer=tokenizer,
+        vocabulary=vocabulary,
+        cased=cased,
+        length=length,
+        batch=batch,
+        learning_rate=learning_rate,
+        holdout=holdout,
+        fold=fold,
+        seed=seed,
+        device=device,
+        progress=progress or None,
+        format=format,
+        encoding=encoding,
+        text_column=text_column,
+        by_line=by_line,
+    )
+    if os.environ.get("RANK", "0") == "0":
+        output.show([vars(trained) | {"path": str(path)}])

@@ -1,0 +1,83 @@
+"""Gathers from the tables what the report shows."""
+
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from maskscore import Model
+from maskscore.studies.auditing.passages import SIDES
+from maskscore.studies.auditing.tables import Tables
+from maskscore.studies.intervals import wilson
+from maskscore.studies.pages import render
+from maskscore.studies.workspace import Workspace
+
+_WORDS_SHOWN = 30
+_MOST_WORDS_OF_A_PASSAGE = 400
+
+
+def _findings(tables: Tables, corpus: str, finding: str) -> dict[str, Any]:
+    words = tables.query(
+        f"""select *, count(*) over () as total,
+            (select list(e order by abs(e.gain) desc) from examples as e
+                where e.corpus = w.corpus and e.word = w.word) as examples
+        from words as w where corpus = ? and finding = ?
+        order by least(abs(gain_low), abs(gain_high)) desc, word limit {_WORDS_SHOWN}""",
+        *(corpus, finding),
+    ).to_pylist()
+    return {"words": words, "total": words[0]["total"] if words else 0}
+
+
+def _best(tables: Tables, corpus: str) -> list[dict[str, Any]]:
+    best = tables.query("select * from best where corpus = ? order by rank", corpus).to_pylist()
+    words = tables.query(
+        f"""select passage, word, gain from occurrences semi join best using (corpus, passage)
+        where corpus = ? and position < {_MOST_WORDS_OF_A_PASSAGE} order by passage, position""",
+        corpus,
+    ).to_pylist()
+    by_passage = {passage: list(own) for passage, own in groupby(words, itemgetter("passage"))}
+    for passage in best:
+        text, done, passage["shaded"] = passage["text"], 0, by_passage[passage["passage"]]
+        for word in passage["shaded"]:
+            start = text.index(word["word"], done)
+            word["gap"], done = text[done:start], start + len(word["word"])
+        passage["is_cut"] = done < len(text)
+    return best
+
+
+def _corpus(tables: Tables, name: str) -> dict[str, Any]:
+    def rows(table: str) -> list[dict[str, Any]]:
+        return tables.query(f"select * from {table} where corpus = ?", name).to_pylist()
+
+    return {
+        "name": name,
+        "summary": {row["model"]: row for row in rows("summary")},
+        "tested": tables.query("select count(*) from words where corpus = ?", name)[0][0].as_py(),
+        "findings": {finding: _findings(tables, name, finding) for finding in ("better", "worse")},
+        "census": {row["among"]: row for row in rows("census")},
+        "best": _best(tables, name),
+    }
+
+
+def _samples(tables: Tables, side: str) -> dict[str, Any] | None:
+    rows = tables.query("select * from samples where model = ? order by chain", side).to_pylist()
+    hits = sum(row["dialogue"] for row in rows)
+    return {"rows": rows, "share": hits / len(rows), "bounds": wilson(hits, len(rows))} if rows else None
+
+
+def write_report(
+    space: Workspace, tables: Tables, names: list[str], models: dict[str, Model], facts: dict
+) -> None:
+    page = render(
+        "audit.html",
+        # A report gets passed on, and a folder's whole path is its maker's own business.
+        models={
+            side: Path(model.name).name if Path(model.name).is_absolute() else model.name
+            for side, model in models.items()
+        },
+        corpora=[_corpus(tables, name) for name in names],
+        samples={side: _samples(tables, side) for side in SIDES},
+        **facts,
+    )
+    with space.replacing("report.html") as path:
+        path.write_bytes(page)

@@ -1,0 +1,227 @@
+"""From the two models' scores to the audit's tables. DuckDB spills what does not fit in memory."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from maskscore.errors import MaskscoreError, first_line
+from maskscore.studies.auditing import statistics
+from maskscore.studies.auditing.passages import CENSUS, SIDES
+from maskscore.studies.workspace import Workspace
+
+_MEMORY = "1GB"
+_EXAMPLES = 3
+_CONTEXT = 60  # characters on each side of an example
+
+
+class Thresholds(NamedTuple):
+    min_count: int
+    min_documents: int
+    fdr: float
+    authors: int
+
+
+def passages_file(space: Workspace, corpus: str) -> Path:
+    return space.work / corpus / "passages.parquet"
+
+
+def scores_folder(space: Workspace, corpus: str, side: str) -> Path:
+    return space.work / corpus / side
+
+
+class Tables:
+    """Each is written as NAME.parquet, and can then be queried under its name."""
+
+    def __init__(self, space: Workspace, corpora: Iterable[str]) -> None:
+        self._space = space
+        spill = str(space.work / ".spill")
+        self._database = duckdb.connect(config={"memory_limit": _MEMORY, "temp_directory": spill})
+        self._database.execute("set enable_progress_bar = false")
+        self._view("prepared", {name: [passages_file(space, name)] for name in corpora})
+        for side in SIDES:
+            folders = {name: scores_folder(space, name, side) for name in corpora}
+            self._view(f"{side}_scores", {n: [*f.glob("part-*")] for n, f in folders.items()})
+
+    def _view(self, name: str, files: dict[str, list[Path]]) -> None:
+        first, *rest = (
+            self._read(paths).project(f"'{corpus}' as corpus, *") for corpus, paths in files.items()
+        )
+        for other in rest:
+            first = first.union(other)
+        first.create_view(name)
+
+    def _read(self, paths: list[Path]) -> duckdb.DuckDBPyRelation:
+        names = [glob.escape(str(path)) for path in paths]
+        return self._database.read_parquet(names, hive_partitioning=False)
+
+    def query(self, sql: str, *values: Any) -> pa.Table:
+        return self._database.execute(sql, values).to_arrow_table()
+
+    def write(self, name: str, table: str | pa.Table) -> None:
+        with self._space.replacing(f"{name}.parquet") as path:
+            if isinstance(table, pa.Table):
+                pq.write_table(table, path)
+            else:
+                try:
+                    self._database.sql(table).write_parquet(str(path), compression="zstd")
+                except duckdb.IOException as error:
+                    raise OSError(first_line(error)) from error
+        self._read([self._space.path / f"{name}.parquet"]).create_view(name)
+
+    def write_all(self, thresholds: Thresholds) -> None:
+        self._occurrences()
+        self._summary()
+        self._words(thresholds)
+        self._examples()
+        self._passages(thresholds.authors)
+
+    def _occurrences(self) -> None:
+        """Every word. One that either model does not know has no gain: unknown tokens score well."""
+        counts = {self.query(f"select count(*) from {side}_scores")[0][0].as_py() for side in SIDES}
+        if counts != {self.query("select sum(len(words))::bigint from prepared")[0][0].as_py()}:
+            raise MaskscoreError(
+                f"The scores in {self._space.work} do not match its passages. Choose a new output."
+            )
+        numbered = """select corpus, "row" as passage, logprob, rank, unknown,
+            row_number() over (partition by corpus, "row" order by start) - 1 as position from"""
+        self.write(
+            "occurrences",
+            f"""select text.*, b.logprob as base_logprob, f.logprob as full_logprob,
+                b.rank = 1 as base_correct, f.rank = 1 as full_correct,
+                if(b.unknown or f.unknown, null, f.logprob::double - b.logprob) as gain
+            from (select corpus, document, passage, unnest(range(len(words))) as position,
+                    unnest(words) as word, unnest(starts) as start, unnest(ends) as "end",
+                    unnest(quoted) as quoted from prepared) as text
+                join ({numbered} base_scores) as b using (corpus, passage, position)
+                join ({numbered} full_scores) as f using (corpus, passage, position)
+            order by corpus, passage, position""",
+        )
+
+    def _summary(self) -> None:
+        """A figure is a ratio of sums over documents, and its error is the delta method's."""
+        values = {side: (f"{side}_correct::int", f"{side}_logprob") for side in SIDES}
+        values["full - base"] = ("full_correct::int - base_correct::int", "gain")
+        by_document = " union all ".join(
+            f"""select corpus, '{model}' as model, count(*) as n, sum({correct}) as correct,
+                sum({logprob}) as logprob from occurrences where gain is not null
+                group by corpus, document"""
+            for model, (correct, logprob) in values.items()
+        )
+        ratios = ", ".join(
+            f"""sum({x}) / sum(n) as {x}, sqrt(var_samp({x} - n * {x}_ratio) * count(*)) / sum(n)
+                as {x}_error"""
+            for x in ("correct", "logprob")
+        )
+        found = self.query(
+            f"""select corpus, model, count(*) as documents, sum(n)::bigint as words,
+                (select count(*) - count(gain) from occurrences as o where o.corpus = d.corpus)
+                    as unknown_words, {ratios}
+            from (select *, sum(correct) over whole / sum(n) over whole as correct_ratio,
+                    sum(logprob) over whole / sum(n) over whole as logprob_ratio
+                from ({by_document}) window whole as (partition by corpus, model)) as d
+            group by corpus, model order by corpus, model"""
+        )
+        columns = {name: found[name] for name in found.column_names[:5]}
+        for name, x in (("accuracy", "correct"), ("logprob", "logprob")):
+            mean, error = (found[column].to_numpy() for column in (x, f"{x}_error"))
+            bounds = statistics.interval(mean, error, found["documents"].to_numpy())
+            if name == "accuracy":
+                bounds = bounds.clip(np.where(found["model"].to_numpy() == "full - base", -1, 0), 1)
+            columns |= {name: mean, f"{name}_low": bounds[0], f"{name}_high": bounds[1]}
+        with np.errstate(over="ignore"):
+            for own, other in (("", ""), ("_low", "_high"), ("_high", "_low")):
+                columns[f"pseudo_perplexity{own}"] = np.exp(-columns[f"logprob{other}"])
+        nulled = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+        self.write("summary", pa.table(nulled))
+
+    def _words(self, thresholds: Thresholds) -> None:
+        found = self.query(
+            """select corpus, word, sum(n)::bigint as count, count(*) as documents,
+                sum(quoted) / sum(n) as quoted, sum(b) / sum(n) as base_accuracy,
+                sum(f) / sum(n) as full_accuracy, avg(gain) as gain, stddev_samp(gain) as spread
+            from (select corpus, lower(word) as word, count(*) as n, count_if(quoted) as quoted,
+                    count_if(base_correct) as b, count_if(full_correct) as f, avg(gain) as gain
+                from occurrences where gain is not null group by corpus, lower(word), document)
+            group by corpus, word having sum(n) >= ? and count(*) >= ?""",
+            *(thresholds.min_count, thresholds.min_documents),
+        )
+        given = [found[name].to_numpy() for name in ("gain", "spread", "documents")]
+        corpora = found["corpus"].to_numpy()
+        tests = statistics.word_tests(*given)
+        for corpus in np.unique(corpora):  # each corpus is a family of its own
+            own = corpora == corpus
+            tests["q"][own] = statistics.word_tests(*(values[own] for values in given))["q"]
+        for name, values in tests.items():
+            found = found.append_column(name, pa.array(values))
+        self._database.register("tested", found.drop_columns("spread"))
+        self.write(
+            "words",
+            f"""select *, if(q <= {thresholds.fdr}, if(gain > 0, 'better', 'worse'), null) as finding
+            from tested order by corpus, if(gain > 0, greatest(gain_low, 0), least(gain_high, 0)) desc,
+                gain desc, word""",
+        )
+
+    def _examples(self) -> None:
+        """A finding's clearest cases, each from another document."""
+        self.write(
+            "examples",
+            f"""with clearest as (
+                select corpus, w.word, document, max((o.gain * sign(w.gain), passage, position)) as best
+                from occurrences as o join words as w using (corpus)
+                where lower(o.word) = w.word and finding is not null and o.gain is not null
+                group by corpus, w.word, document
+                qualify row_number() over (partition by corpus, w.word order by best desc)
+                    <= {_EXAMPLES}
+            ), placed as (
+                select c.corpus, word, passage, author, title, text, best[1] as strength,
+                    words[best[3] + 1] as written, spans[best[3] + 1][2] as stop
+                from clearest as c join prepared as p on c.corpus = p.corpus and best[2] = passage
+            )
+            select corpus, word, passage, author, title, strength * sign(gain) as gain,
+                right(left(text, stop - len(written)), {_CONTEXT}) as before, written,
+                substr(text, stop + 1, {_CONTEXT}) as after
+            from placed join words using (corpus, word) order by corpus, word, strength desc""",
+        )
+
+    def _passages(self, authors: int) -> None:
+        # The mean of a few words is mostly chance, so headings and scraps get no rank.
+        self.write(
+            "passages",
+            f"""with gains as (
+                select corpus, passage, count(gain) as words, avg(gain) as gain,
+                    sum(gain) as total_gain from occurrences group by all
+            ), usual as (select corpus, median(words) as length from gains group by all
+            ), ranked as (
+                select gains.*, words >= greatest(length / 2, 1) as is_ranked, row_number() over
+                    (partition by corpus, is_ranked order by gain desc, passage) as place
+                from gains join usual using (corpus)
+            )
+            select corpus, if(is_ranked, place, null) as rank, passage, document, source, "row",
+                start, "end", author, title, ranked.words, gain, total_gain, {", ".join(CENSUS)}, text
+            from ranked join prepared using (corpus, passage) order by corpus, rank, passage""",
+        )
+        self.write(
+            "best",
+            f"""select * from passages semi join (
+                select corpus, min(rank) as rank from passages join prepared using (corpus, passage)
+                where rank is not null group by corpus, voice
+                qualify row_number() over (partition by corpus order by min(rank)) <= {authors}
+            ) using (corpus, rank) order by corpus, rank""",
+        )
+        shares = ", ".join(f"avg({name}::int) as {name}" for name in CENSUS)
+        self.write(
+            "census",
+            f"""select corpus, among, count(*) as passages, {shares}
+            from (select 'best' as among, * from best
+                union all select 'all', * from passages where rank is not null)
+            group by all order by corpus, among desc""",
+        )
+
+    def close(self) -> None:
+        self._database.close()

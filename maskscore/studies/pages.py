@@ -1,0 +1,53 @@
+"""Self-contained HTML pages. They hold no script, and what a text holds stays text."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from maskscore.display import printable
+
+_BLUE, _ORANGE = "33,113,181", "230,97,1"  # told apart with any colour vision
+_DARKEST = 0.55  # leaves black letters readable
+
+
+def _shown(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "–" if value is None or not math.isfinite(value) else format(value, form).replace("-", "−")
+
+
+def _shade(share: float | None) -> str:
+    """From orange at -1, through none, to blue at 1."""
+    if share is None:
+        return "none"
+    return f"rgba({_BLUE if share > 0 else _ORANGE},{min(abs(share), 1) * _DARKEST:.2f})"
+
+
+class Axis:
+    """Places values along a chart that holds them all, and zero."""
+
+    def __init__(self, values: Iterable[float | None]) -> None:
+        known = [0.0, *(value for value in values if value is not None and math.isfinite(value))]
+        self._low, self._span = min(known), max(known) - min(known) or 1.0
+
+    def at(self, value: float) -> float:
+        return round(100 * min(max((value - self._low) / self._span, 0), 1), 2)
+
+
+def render(template: str, **values: Any) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("maskscore.studies"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "shade": _shade}
+    environment.globals["Axis"] = Axis
+    return environment.get_template(template).render(values).encode()

@@ -1,0 +1,1 @@
+"""Training a masked language model on named corpora."""

@@ -1,0 +1,53 @@
+"""Folds typography, so that it does not pass for a finding, and finds quoted speech."""
+
+import re
+
+import numpy as np
+
+from maskscore.corpus import splitting
+
+_ONE_FOR_ONE = str.maketrans(
+    {
+        **dict.fromkeys("“”„‟«»", '"'),
+        **dict.fromkeys("‘’‚‛‹›", "'"),
+        **dict.fromkeys("‐‑‒–−", "-"),
+        "―": "—",
+    }
+)
+# Typed dashes, an ellipsis, the underscores that mark italics, and invisible characters.
+_RESIZED = re.compile(r"-{2,}|…|(?<!\w)_(?=[^\s_])|(?<=[^\s_])_(?!\w)|[\u00ad\u200b\ufeff]")
+_STAND_INS = {"-": "—", "…": "..."}
+# A speech of several paragraphs closes only in its last. An apostrophe opens and closes nothing.
+_QUOTATION = re.compile(
+    r"""(?<!\w)"[^"]*"?|(?<![\w.,!?'])'(?=\w)(?:[^'"]|(?<![.,!?;—-])'|'(?=\w)){0,5000}+'"""
+)
+_PARAGRAPH_BREAK, _LINE_BREAK = re.compile(r"\n\s*\n"), re.compile(r"\n")
+
+
+def fold(text: str) -> str:
+    return _RESIZED.sub(lambda found: _STAND_INS.get(found[0][0], ""), text).translate(_ONE_FOR_ONE)
+
+
+def unfolded_offsets(text: str) -> np.ndarray:
+    """For each character of `fold(text)`, and for its end, the offset in `text`."""
+    widths = np.ones(len(text) + 1, np.int8)
+    for found in _RESIZED.finditer(text):
+        widths[found.start() : found.end()] = 0
+        widths[found.start()] = len(_STAND_INS.get(found[0][0], ""))
+    return np.arange(len(widths), dtype=np.int32).repeat(widths)
+
+
+def is_quoted(text: str) -> np.ndarray:
+    """For each character, whether it is inside quotation marks, or is one. A heuristic."""
+    text, inside, start = text.translate(_ONE_FOR_ONE), np.zeros(len(text), bool), 0
+    breaks = _PARAGRAPH_BREAK if splitting.is_wrapped(text.splitlines()) else _LINE_BREAK
+    for end in (*(found.end() for found in breaks.finditer(text)), len(text)):
+        for quotation in _QUOTATION.finditer(text, start, end):
+            inside[quotation.start() : quotation.end()] = True
+        start = end
+    return inside
+
+
+def has_quotation(fragment: str) -> bool:
+    """A sample may begin inside a speech, and so hold its closing mark alone."""
+    return '"' in fragment.translate(_ONE_FOR_ONE) or bool(is_quoted(fragment).any())
