@@ -27,7 +27,7 @@ def _load(source, device, precision):
 class Checkpoint:
     def __init__(self, name, source, device, cache):
         self.name, self.source, self.device, self._cache = name, source, device, cache
-        self._stored = find_source(source, None, with_tokenizer=True)
+        self._stored = find_source(source, None)
         self.tokenizer = self._stored.tokenizer()
 
     def load(self, precision):

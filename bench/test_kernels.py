@@ -76,7 +76,7 @@ def calls(runner, batch, seen):
             *(seen["value"], 6 * rows * width**2),
         ),
         "attend": (
-            lambda: ops.attend(batch, qkv, encoder.heads),
+            lambda: ops.attend(batch, qkv, encoder.layers[0].attention),
             *(seen["before dense"], 4 * rows * width * batch.shape.longest),
         ),
         "finish_layer": (

@@ -44,6 +44,7 @@ PYBIND11_MODULE(_native, native) {
     bind(module, "embed", kernels.embed);
     bind(module, "expand", kernels.expand);
     bind(module, "activate", kernels.activate);
+    bind(module, "gate", kernels.gate);
     bind(module, "add_norm", kernels.add_norm);
     bind(module, "attend", kernels.attend);
     if (kernels.attend_int16) bind(module, "attend_int16", kernels.attend_int16);

@@ -40,6 +40,7 @@ def _attend(
     STRIDE: tl.constexpr,
     HEADS: tl.constexpr,
     DEPTH: tl.constexpr,
+    REACH: tl.constexpr,
     BLOCK_Q: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
@@ -64,10 +65,15 @@ def _attend(
     columns = part * BLOCK_D + depths
     if PARTS == 1:
         q = _load_rows(queries, rows, query_count, depths, STRIDE, DEPTH)
-    highest = tl.full((BLOCK_Q,), float("-inf"), tl.float32)
+    # Finite, since a row may see none of a tile's keys.
+    highest = tl.full((BLOCK_Q,), -1e30, tl.float32)
     total = tl.zeros((BLOCK_Q,), tl.float32)
     mixed = tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
-    for start in range(0, key_count, BLOCK_K):
+    first_seen, seen_stop = 0, key_count
+    if REACH is not None:
+        first_seen = tl.maximum(tile * BLOCK_Q - REACH, 0)
+        seen_stop = tl.minimum((tile + 1) * BLOCK_Q + REACH, key_count)
+    for start in range(first_seen, seen_stop, BLOCK_K):
         key_rows = start + tl.arange(0, BLOCK_K)
         if PARTS == 1:
             k = _load_rows(keys, key_rows, key_count, depths, STRIDE, DEPTH)
@@ -79,6 +85,10 @@ def _attend(
                 k = _load_rows(keys, key_rows, key_count, depth + depths, STRIDE, DEPTH)
                 scores = tl.dot(q, tl.trans(k), scores, input_precision="ieee")
         scores = tl.where((key_rows < key_count)[None, :], scores * 1.44269504, float("-inf"))
+        if REACH is not None:
+            scores = tl.where(
+                tl.abs(rows[:, None] - key_rows[None, :]) <= REACH, scores, float("-inf")
+            )
         new_highest = tl.maximum(highest, tl.max(scores, 1))
         weights = tl.exp2(scores - new_highest[:, None])
         decay = tl.exp2(highest - new_highest)
@@ -104,6 +114,7 @@ def _launch(
     heads: int,
     block_q: int,
     block_k: int,
+    reach: int | None = None,
 ) -> Tensor:
     queries = qkv[0]
     depth = queries.shape[1] // heads
@@ -117,15 +128,17 @@ def _launch(
     out = queries.new_empty(queries.shape)
     _attend[((len(key_starts) - 1) * heads * triton.cdiv(depth, block_d) * tiles,)](
         *(*qkv, out, query_starts, key_starts, tiles, queries_per_start, queries.stride(0)),
-        *(heads, depth, block_q, block_k, block_d),
+        *(heads, depth, reach, block_q, block_k, block_d),
         **options(warps, stages=2),
     )
     return out
 
 
-def attend(qkv: Tensor, row_starts: Tensor, longest: int, heads: int) -> Tensor:
+def attend(qkv: Tensor, row_starts: Tensor, longest: int, heads: int, reach: int | None) -> Tensor:
     block = next((tile for tile in TILES if longest <= tile), TILES[-1])
-    return _launch(qkv.chunk(3, dim=1), row_starts, row_starts, 1, longest, heads, block, block)
+    return _launch(
+        qkv.chunk(3, dim=1), row_starts, row_starts, 1, longest, heads, block, block, reach
+    )
 
 
 def attend_reads(

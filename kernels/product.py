@@ -96,3 +96,23 @@ def project_activate(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -
         **options(warps, stages=3),
     )
     return out
+
+
+@triton.jit
+def _gate(
+    x: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr, ACTIVATION: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    row, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside, places = columns < WIDTH, x + row * (2 * WIDTH) + columns
+    values = tl.load(places, mask=inside, other=0.0).to(tl.float32)
+    gates = tl.load(places + WIDTH, mask=inside, other=0.0).to(tl.float32)
+    y = _activate(values, ACTIVATION) * gates
+    tl.store(out + row * WIDTH + columns, y.to(out.dtype.element_ty), mask=inside)
+
+
+def gate(x: Tensor, activation: str) -> Tensor:
+    """activation(x[:, :width]) * x[:, width:]."""
+    rows, width, block = len(x), x.shape[1] // 2, 512
+    out = x.new_empty((rows, width))
+    _gate[(rows, triton.cdiv(width, block))](x, out, width, activation, block, **options(2))
+    return out

@@ -9,6 +9,14 @@ class MaskscoreError(Exception):
     """A problem that the caller can mend. The message says how."""
 
 
+class MissingColumn(MaskscoreError):
+    """A table lacks the column that holds the text."""
+
+
+class Unimplemented(MaskscoreError):
+    """A checkpoint that our own code would get wrong. transformers may know it."""
+
+
 class MaskscoreWarning(UserWarning):
     """The work goes on, but is slower or means less than the caller may think."""
 
@@ -39,17 +47,21 @@ def check_integer(name: str, value: object, lowest: int, highest: int) -> int:
 
 
 def check_number(name: str, value: object, lowest: float, highest: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not lowest <= float(value) <= highest:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not lowest <= float(value) <= highest
+    ):
         raise MaskscoreError(f"{name} must be a number from {lowest} to {highest}, not {value!r}.")
     return float(value)
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def needing(extra: str, reason: str = "") -> Iterator[None]:
     """Around the import of something that an extra installs."""
     try:
         yield
     except ModuleNotFoundError as error:
         raise MaskscoreError(
-            f"This needs {error.name}. Run: pip install 'maskscore[{extra}]'"
+            f"{reason} This needs {error.name}. Run: pip install 'maskscore[{extra}]'".lstrip()
         ) from error

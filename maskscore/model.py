@@ -43,13 +43,17 @@ def load(
     """Loads a Hub name, a folder, or a snapshot of a transformers model in memory.
 
     `device=None` takes a GPU if there is one. `precision` is "exact", "standard" or "fast".
-    `tokenizer` (a name, a folder or an object) replaces the checkpoint's own. None of the supported
-    families needs remote code, and none is run, whatever `trust_remote_code` says.
+    `tokenizer` (a name, a folder or an object) replaces the checkpoint's own. A model that our own
+    encoder does not implement runs through transformers, and code that it brings with it runs only
+    with `trust_remote_code=True`.
     """
     check_choice("precision", precision, PROMISES)
     find_device(device)  # refuse before a download
-    found = find_source(source, revision, with_tokenizer=tokenizer is None)
-    return Model(found, device, precision, None if tokenizer is None else find_tokenizer(tokenizer))
+    trusted = trust_remote_code is True
+    found = find_source(source, revision, trusted)
+    return Model(
+        found, device, precision, None if tokenizer is None else find_tokenizer(tokenizer, trusted)
+    )
 
 
 class Model:
@@ -98,6 +102,10 @@ class Model:
     def max_window(self) -> int:
         """The most tokens that the model takes at once, its special tokens included."""
         return self._engine.longest_window
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self._names)
 
     def refresh(self) -> None:
         """Reads the weights again. Calls that have started finish on the old ones."""

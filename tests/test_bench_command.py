@@ -50,7 +50,7 @@ def test_a_run_on_a_users_model_and_texts(bench, folder, tmp_path):
 
 
 def test_plain_torch_agrees_with_transformers(folder, bert):
-    source = find_source(folder, None, with_tokenizer=True)
+    source = find_source(folder, None)
     job = texts.Job.of(source.tokenizer(), texts.PROSE, 20, 36)
     copies = job.sample(source.tokenizer(), 30)
     expected = np.concatenate([oracle.logprobs(*bert, text) for text in job.texts])

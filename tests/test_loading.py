@@ -67,9 +67,13 @@ def test_letter_case_comes_from_the_settings(folder, bert):
     bert[1].backend_tokenizer.model.save(str(folder))
     assert maskscore.load(folder).score("The the").tokens == ["[UNK]", "the"]
 
-    edit(folder / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
-    with pytest.raises(MaskscoreError, match="a way of its own"):
-        maskscore.load(folder)
+    edit(
+        folder / "tokenizer_config.json",
+        tokenizer_class="BertJapaneseTokenizer",
+        word_tokenizer_type="basic",
+        subword_tokenizer_type="character",
+    )
+    assert maskscore.load(folder).score("the to").tokens == list("theto")
     (folder / "tokenizer_config.json").unlink()
     (folder / "vocab.txt").write_text((folder / "vocab.txt").read_text() + "The\nKeys\nTo\n")
     with pytest.raises(MaskscoreError, match="do_lower_case"):
@@ -141,8 +145,8 @@ def test_transformers_is_not_imported(folder):
     [
         ({"model_type": "gpt2"}, "Causal models"),
         ({"is_decoder": True}, "causal model"),
-        ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"hidden_act": "silu"}, "hidden_act"),
+        ({"hidden_act": "silu", "num_hidden_layers": 4}, "lacks the weight bert.encoder.layer.3"),
+        ({"hidden_act": "silu", "num_hidden_layers": 2}, "does not account for"),
         ({"auto_map": {"AutoModelForMaskedLM": "own.Model"}}, "code of its own"),
         ({"num_hidden_layers": 4}, "lacks the weight encoder.layer.3"),
         ({"num_hidden_layers": 2}, "does not account for"),

@@ -1,4 +1,4 @@
-// x[rows, width] = activation(x), in place.
+// x[rows, width] = activation(x), in place. A gate multiplies that by the rest of the row.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -44,6 +44,28 @@ inline void activate(float* x, int64_t rows, int width, int activation, int thre
     for_vectors(width, [=](int i, int count) {
       store(values + i, activated(load(values + i, count), activation), count);
     });
+  });
+}
+
+// out[width] = activation(x[:width]) * x[width:]. `out` may be x.
+inline void gate_row(const float* x, float* out, int width, int activation) {
+  int done = 0;
+  for (; done + 4 * kLanes <= width; done += 4 * kLanes) {
+    Floats y[4];
+    each<4>([&](int v) { y[v] = load(x + done + v * kLanes); });
+    activate_all(y, activation);
+    each<4>(
+        [&](int v) { store(out + done + v * kLanes, y[v] * load(x + width + done + v * kLanes)); });
+  }
+  for_vectors(width - done, [=](int i, int count) {
+    const Floats value = activated(load(x + done + i, count), activation);
+    store(out + done + i, value * load(x + width + done + i, count), count);
+  });
+}
+
+inline void gate(const float* x, float* out, int64_t rows, int width, int activation, int threads) {
+  for_rows(rows, threads, [=](int64_t row) {
+    gate_row(x + 2 * row * width, out + row * width, width, activation);
   });
 }
 

@@ -42,6 +42,23 @@ class NextHead {
   int next_ = 0, stop_;
 };
 
+constexpr int even_lane(int lane) { return lane & ~1; }
+constexpr int odd_lane(int lane) { return lane | 1; }
+constexpr int other_lane(int lane) { return lane ^ 1; }
+
+// Turns each pair of neighbouring channels by the angle whose cosine and sine are in `turns`.
+inline void rotate_rows(float* rows, int64_t stride, int count, int depth, const float* turns) {
+  const Floats signs = __builtin_convertvector((lane_numbers() & 1) * 2 - 1, Floats);
+  for (int row = 0; row < count; ++row, rows += stride, turns += depth) {
+    for_vectors(depth, [&](int i, int lanes) {
+      const Floats x = load(rows + i, lanes), turn = load(turns + i, lanes);
+      const Floats cosines = shuffle<even_lane>(turn, turn, EachLane{});
+      const Floats sines = shuffle<odd_lane>(turn, turn, EachLane{}) * signs;
+      store(rows + i, x * cosines + shuffle<other_lane>(x, x, EachLane{}) * sines, lanes);
+    });
+  }
+}
+
 // Writes rows of words, `padded` elements each, and returns their common scale.
 template <class Format>
 float pack_rows(HeadRows rows, int padded, float* words) {
@@ -98,15 +115,31 @@ void pack_values(HeadRows values, float* panels, float* steps) {
   }
 }
 
+// Of a range of keys, those that each of a vector of queries sees.
+struct AllKeys {
+  MASKSCORE_INLINE Floats only_seen(int, Floats x, float) const { return x; }
+};
+
+struct NearKeys {
+  Ints places;  // of the queries, among the keys
+  int reach;
+
+  MASKSCORE_INLINE Floats only_seen(int key, Floats x, float otherwise) const {
+    return Bits(places + (reach - key)) <= uint32_t(2 * reach) ? x : splat(otherwise);
+  }
+};
+
 // Turns a vector of queries' scores[keys] into words of weights, in place. Returns what brings each
 // query's weights to a total of one. There is room for one more key.
-template <class Format>
-MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& next_head) {
+template <class Format, class Keys>
+MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, Keys sight,
+                                NextHead& next_head) {
   const auto score = [=](int key) { return Format::value(load(scores + key * kPanel)); };
-  Floats even = score(0), odd = score(keys - 1), total{};
+  const auto seen = [=](int key) { return sight.only_seen(key, score(key), -kInfinity); };
+  Floats even = seen(0), odd = seen(keys - 1), total{};
   for (int key = 0; key + 1 < keys; key += 2) {
-    even = max(even, score(key));
-    odd = max(odd, score(key + 1));
+    even = max(even, seen(key));
+    odd = max(odd, seen(key + 1));
   }
   const Floats highest = max(even, odd);
   int key = 0;
@@ -114,12 +147,13 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& 
     Floats weights[4];
     each<4>([&](int i) { weights[i] = (score(key + i) - highest) * scale; });
     exp2(weights);
+    each<4>([&](int i) { weights[i] = sight.only_seen(key + i, weights[i], 0); });
     each<4>([&](int i) { store(scores + (key + i) * kPanel, weights[i]); });
     total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
     next_head.fetch_some(), next_head.fetch_some();
   }
   for (; key < keys; ++key) {
-    const Floats weight = exp2((score(key) - highest) * scale);
+    const Floats weight = sight.only_seen(key, exp2((score(key) - highest) * scale), 0);
     store(scores + key * kPanel, weight);
     total += weight;
   }
@@ -141,9 +175,11 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, NextHead& 
 }
 
 template <class Format>
-void attend(const float* queries, const float* keys, const float* values, int64_t stride,
+void attend(float* queries, float* keys, const float* values, int64_t stride,
             const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-            float* out, int64_t copy_count, int longest, int heads, int depth, int threads) {
+            float* out, int64_t copy_count, int longest, int heads, int depth,
+            const AttendOptions* given, int threads) {
+  const AttendOptions options = given ? *given : AttendOptions{nullptr, nullptr, nullptr, -1};
   const int padded = round_up(depth, Format::kPerWord * kLanes), words = padded / Format::kPerWord;
   const int64_t wide = round_up(depth, kPanel), out_stride = heads * depth;
   const Scratch<float> query_words(threads, kPanel * words), query_panels(threads, words * kPanel);
@@ -165,24 +201,45 @@ void attend(const float* queries, const float* keys, const float* values, int64_
     float *scores = score_panels[thread], *steps = value_steps[thread];
     alignas(64) float shares[kPanel], mixed[kPanel * kPanel];
 
+    int first_query = 0, query_stop = query_count;
+    if (options.read_rows) {
+      first_query = options.read_rows[options.read_starts[copy]] - first;
+      query_stop = options.read_rows[options.read_starts[copy + 1] - 1] - first + 1;
+    }
+    if (options.rotary) {
+      rotate_rows(keys + first * stride + column, stride, key_count, depth, options.rotary);
+      rotate_rows(queries + (first + first_query) * stride + column, stride,
+                  query_stop - first_query, depth, options.rotary + int64_t{first_query} * depth);
+    }
+    const bool is_local = options.reach >= 0 && options.reach < key_count - 1;
+    const int reach = is_local ? options.reach : 0;
+
     const float key_step = pack_rows<Format>(k, padded, key_words[thread]);
     pack_values<Format>(v, value_panels[thread], steps);
-    for (int done = 0; done < query_count; done += kPanel) {
-      const int count = min(kPanel, query_count - done);
+    for (int done = first_query; done < query_stop; done += kPanel) {
+      const int count = min(kPanel, query_stop - done);
+      // The values' words hold neighbouring keys, so the range starts with a whole word.
+      const int first_group = is_local ? max(done - reach, 0) / Format::kPerWord : 0;
+      const int first_key = first_group * Format::kPerWord;
+      const int seen = (is_local ? min(done + count + reach, key_count) : key_count) - first_key;
       const float query_step = pack_rows<Format>({q.data + done * stride, stride, count, depth},
                                                  padded, query_words[thread]);
       pack_transposed(query_words[thread], words, count, words, query_panels[thread]);
-      multiply<Format>({key_words[thread], words}, query_panels[thread], scores, key_count, count,
-                       words);
+      multiply<Format>({key_words[thread] + int64_t{first_key} * words, words},
+                       query_panels[thread], scores, seen, count, words);
+      const float scale = query_step * key_step * kLog2E;
       for (int i = 0; i < count; i += kLanes) {
-        store(shares + i,
-              softmax<Format>(scores + i, key_count, query_step * key_step * kLog2E, next_head));
+        const NearKeys near = {lane_numbers() + (done + i - first_key), reach};
+        store(shares + i, is_local
+                              ? softmax<Format>(scores + i, seen, scale, near, next_head)
+                              : softmax<Format>(scores + i, seen, scale, AllKeys{}, next_head));
       }
 
       for (int64_t part = 0; part < depth; part += kPanel) {
         const int width = min<int>(kPanel, depth - part);
-        multiply<Format, kPanel>({scores, 1}, value_panels[thread] + part * key_groups, mixed,
-                                 count, width, key_groups);
+        multiply<Format, kPanel>(
+            {scores, 1}, value_panels[thread] + part * key_groups + int64_t{first_group} * kPanel,
+            mixed, count, width, ceil_div(seen, Format::kPerWord));
         for (int query = 0; query < count; ++query) {
           float* row = result + (done + query) * out_stride + part;
           for_vectors(width, [&](int i, int lanes) {

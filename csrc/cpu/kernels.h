@@ -22,17 +22,25 @@ struct ProductKernels {
   void (*pack)(const float* weight, float* packed, int outputs, int inputs, int threads);
   void (*project)(const float* x, const Product* product, int activation, const int32_t* rows,
                   const int32_t* base_rows, float* out, int64_t count, int threads);
-  void (*finish_layer)(const float* context, const float* residual, const Product* output,
-                       const float* first_gain, const float* first_shift, float first_epsilon,
-                       const Product* up, int activation, const Product* down,
+  void (*finish_layer)(const float* context, float* residual, bool keeps_stream,
+                       const Product* output, const float* first_gain, const float* first_shift,
+                       float first_epsilon, const Product* up, int activation, const Product* down,
                        const float* last_gain, const float* last_shift, float last_epsilon,
                        const int32_t* rows, const int32_t* base_rows, float* out, int64_t count,
                        int threads);
 };
 
-using Attend = void(const float* queries, const float* keys, const float* values, int64_t stride,
+// As _AttendOptions in ops/cpu.py. Only for rows that attend to their own copy.
+struct AttendOptions {
+  const float* rotary;                     // or null; turns the queries and keys in place
+  const int32_t *read_starts, *read_rows;  // or null; no other rows are needed
+  int64_t reach;                           // or -1
+};
+
+using Attend = void(float* queries, float* keys, const float* values, int64_t stride,
                     const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-                    float* out, int64_t copy_count, int longest, int heads, int depth, int threads);
+                    float* out, int64_t copy_count, int longest, int heads, int depth,
+                    const AttendOptions* options, int threads);
 
 struct Kernels {
   const char* name;
@@ -46,7 +54,9 @@ struct Kernels {
 
   void (*activate)(float* x, int64_t rows, int width, int activation, int threads);
 
-  void (*add_norm)(float* x, const float* residual, const float* gain, const float* shift,
+  void (*gate)(const float* x, float* out, int64_t rows, int width, int activation, int threads);
+
+  void (*add_norm)(float* x, float* residual, bool keeps_sum, const float* gain, const float* shift,
                    float epsilon, int64_t rows, int width, int threads);
 
   Attend *attend, *attend_int16;  // the latter is null where `int16` is

@@ -1,4 +1,5 @@
-// x[rows, width] = layer_norm(x + residual), in place. The residual may be null.
+// x[rows, width] = layer_norm(x + residual), in place. The residual may be null,
+// or may be left holding the sum.
 #pragma once
 
 #include "cpu/parallel.h"
@@ -6,11 +7,13 @@
 namespace maskscore::cpu::MASKSCORE_ISA {
 
 inline void add_norm_row(const float* x, const float* residual, const float* gain,
-                         const float* shift, float epsilon, float* out, int width) {
+                         const float* shift, float epsilon, float* out, int width,
+                         float* kept_sum = nullptr) {
   Floats total{};
   for_vectors(width, [&](int i, int count) {
     const Floats value = load(x + i, count) + (residual ? load(residual + i, count) : Floats{});
     store(out + i, value, count);
+    if (kept_sum) store(kept_sum + i, value, count);
     total += value;
   });
   const float mean = sum(total) / width;
@@ -30,11 +33,12 @@ inline void add_norm_row(const float* x, const float* residual, const float* gai
   });
 }
 
-inline void add_norm(float* x, const float* residual, const float* gain, const float* shift,
-                     float epsilon, int64_t rows, int width, int threads) {
+inline void add_norm(float* x, float* residual, bool keeps_sum, const float* gain,
+                     const float* shift, float epsilon, int64_t rows, int width, int threads) {
   for_rows(rows, threads, [=](int64_t row) {
-    add_norm_row(x + row * width, residual ? residual + row * width : nullptr, gain, shift, epsilon,
-                 x + row * width, width);
+    float* added = residual ? residual + row * width : nullptr;
+    add_norm_row(x + row * width, added, gain, shift, epsilon, x + row * width, width,
+                 keeps_sum ? added : nullptr);
   });
 }
 

@@ -200,15 +200,16 @@ void project(const float* x, const Product* product, int activation, const int32
 }
 
 // All of a layer that follows attention. The wide rows between `up` and `down` exist only for the
-// blocks in hand.
+// blocks in hand. An `up` twice as wide as `down` takes is gated.
 template <class Format>
-void finish_layer(const float* context, const float* residual, const Product* output,
+void finish_layer(const float* context, float* residual, bool keeps_stream, const Product* output,
                   const float* first_gain, const float* first_shift, float first_epsilon,
                   const Product* up, int activation, const Product* down, const float* last_gain,
                   const float* last_shift, float last_epsilon, const int32_t* rows,
                   const int32_t* base_rows, float* out, int64_t count, int threads) {
   const Blocks blocks(count, kTileRows<Format>, threads);
   const int64_t width = output->outputs;
+  const bool is_gated = up->outputs != down->inputs;
   // A stride of a multiple of 4 KB would put a tile's rows in the same sets of the cache.
   const int64_t inner_stride = up->outputs + kFloatsPerLine;
   const Operands<Format> operands(blocks.teams, threads, blocks.size, max(width, up->outputs));
@@ -221,17 +222,25 @@ void finish_layer(const float* context, const float* residual, const Product* ou
     const auto middle = [&](int64_t i) { return middles[team.index] + i * width; };
     const auto inner = [&](int64_t i) { return inners[team.index] + i * inner_stride; };
     const auto result = [&](int64_t i) { return out + part.row(i) * width; };
+    const auto stream = [&](int64_t i) {
+      return keeps_stream ? residual + part.row(i) * width : nullptr;
+    };
 
     project_rows<Format>(*output, kNone, part, in, middle, operands, team);
     for_rows(size, team.threads, [&](int64_t i) {
       prefetch(residual + part.row(min(i + 2, size - 1)) * width, width);
       add_norm_row(middle(i), residual + part.row(i) * width, first_gain, first_shift,
-                   first_epsilon, middle(i), width);
+                   first_epsilon, middle(i), width, stream(i));
     });
-    project_rows<Format>(*up, activation, part, middle, inner, operands, team);
+    project_rows<Format>(*up, is_gated ? kNone : activation, part, middle, inner, operands, team);
+    if (is_gated) {
+      for_rows(size, team.threads,
+               [&](int64_t i) { gate_row(inner(i), inner(i), down->inputs, activation); });
+    }
     project_rows<Format>(*down, kNone, part, inner, result, operands, team);
     for_rows(size, team.threads, [&](int64_t i) {
-      add_norm_row(result(i), middle(i), last_gain, last_shift, last_epsilon, result(i), width);
+      add_norm_row(result(i), keeps_stream ? stream(i) : middle(i), last_gain, last_shift,
+                   last_epsilon, result(i), width, stream(i));
     });
   });
 }

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from maskscore.ops.native import cpu_has_bf16
-
 from maskscore.benchmark import machine
 from maskscore.benchmark.accuracy import summarize
 from maskscore.benchmark.plain import PlainTorch
@@ -18,8 +16,10 @@ from maskscore.benchmark.shapes import ModelShape
 from maskscore.benchmark.texts import CHAIN_LENGTH, PROSE, Job, cut, inner_length
 from maskscore.checkpoint.sources import Source
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.errors import check_integer
+from maskscore.checkpoint.weights import Weights
+from maskscore.errors import MaskscoreError, check_integer
 from maskscore.model import Model
+from maskscore.ops.native import cpu_has_bf16
 from maskscore.sampling.options import MOST_SWEEPS
 
 _LONGEST_CALL = 2.0  # seconds; a longer hold repeats the call
@@ -82,10 +82,15 @@ def time_plain_torch(
     seconds: float,
 ) -> Baseline:
     weights, tokenizer = source.weights(), source.tokenizer()
+    if not isinstance(weights, Weights):
+        raise MaskscoreError(
+            f"{source.name} runs through transformers. Time a model that runs natively."
+        )
     lengths = lengths or sorted({min(length, weights.longest_window) for length in (16, 128, 512)})
     for length in lengths:
         check_integer("--length", length, 6, weights.longest_window)
-    inner = len(weights.layers[0].up.bias)
+    # A gated layer costs as much as a plain one that is half as wide again.
+    inner = (len(weights.layers[0].up.bias) + weights.layers[0].down.weight.shape[1]) // 2
     shape = ModelShape(len(weights.layers), weights.width, weights.heads, inner, weights.vocabulary)
     found = Baseline(shape, {}, {}, {})
     for dtype in {torch.float32} | {plain_dtype(device, precision) for precision in precisions}:

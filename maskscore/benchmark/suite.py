@@ -69,7 +69,7 @@ def run_benchmark(
         bar.set_description_str("Timing plain torch")
         if model is None:
             _in_new_process(write_checkpoint, SHAPES[shape], Path(folder))
-        source = find_source(model or folder, revision, with_tokenizer=True)
+        source = find_source(model or folder, revision)
         baseline = _in_new_process(
             measure.time_plain_torch, source, on, precisions, lengths, chains, seconds
         )

@@ -1,20 +1,27 @@
 """Loading through transformers, for what our own reader does not know."""
 
+import copy
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from maskscore.errors import MaskscoreError, first_line, needing
+import torch
 
-with needing("hf"):
-    from transformers.utils import logging
+from maskscore.checkpoint.config import has_own_code
+from maskscore.checkpoint.weights import headless, unaccounted
+from maskscore.errors import MaskscoreError, first_line
 
-_NO_LIMIT = 10**6
+_NO_LIMIT = 1 << 16
+_OF_A_LAYER = re.compile(r"\.\d+\..*(weight|bias)$")
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without transformers' progress bars and loading reports."""
+    from transformers.utils import logging
+
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -26,23 +33,99 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def from_pretrained(kind: Any, name: str, trust_remote_code: bool = False, **options: Any) -> Any:
-    """Never asks at the terminal whether to run remote code."""
+def from_pretrained(kind: str, name: str, trust_remote_code: bool = False, **options: Any) -> Any:
+    """`kind` names one of transformers' classes. Never asks at the terminal whom to trust."""
+    import transformers
+
     try:
         with quietly():
-            return kind.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+            load = getattr(transformers, kind).from_pretrained
+            return load(name, trust_remote_code=trust_remote_code, **options)
     except Exception as error:  # of any kind, from any model's code
         if "trust_remote_code" in str(error) and not trust_remote_code:
-            raise MaskscoreError(
-                f"{name} needs code from its own repository. If you trust it, set "
-                "trust_remote_code=True, or --trust-remote-code."
-            ) from error
+            raise _untrusted(name) from error
         raise MaskscoreError(f"transformers cannot load {name}: {first_line(error)}") from error
 
 
-def longest_window(model: Any) -> int:
+def _untrusted(name: str) -> MaskscoreError:
+    return MaskscoreError(
+        f"{name} brings code of its own. If you trust it, set trust_remote_code=True, or "
+        "--trust-remote-code."
+    )
+
+
+def check_is_masked(settings: dict[str, Any], name: str, trust_remote_code: bool) -> None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    # transformers would put its own class of that model_type in the code's place, without a word.
+    if has_own_code(settings) and not trust_remote_code:
+        raise _untrusted(name)
+    kind = settings.get("model_type")
+    if not has_own_code(settings) and kind not in list(MODEL_FOR_MASKED_LM_MAPPING_NAMES):
+        raise MaskscoreError(
+            f"{name} has model_type {kind!r}, which transformers has no masked language model "
+            "for. Causal models, such as GPT-2, cannot fill a mask."
+        )
+
+
+def masked_model(name: str, trust_remote_code: bool = False, **options: Any) -> Any:
+    """Refuses weights that transformers would make up or pass over."""
+    module, report = from_pretrained(
+        *("AutoModelForMaskedLM", name, trust_remote_code),
+        **{"dtype": torch.float32, "output_loading_info": True, **options},
+    )
+    for key in sorted(report["missing_keys"]):
+        if not key.startswith(f"{module.base_model_prefix}."):
+            raise headless(name)
+        if "pooler" not in key and "contact_head" not in key:
+            raise MaskscoreError(f"{name} lacks the weight {key}, which its config calls for.")
+    for key in filter(_OF_A_LAYER.search, sorted(report["unexpected_keys"])):
+        raise unaccounted(name, key)
+    return module
+
+
+def longest_window(module: Any) -> int:
     """Where a table of positions has a padding row, the positions start after it."""
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
-    return positions - (0 if padding is None else padding + 1)
+    positions = getattr(module.config, "max_position_embeddings", None) or _NO_LIMIT
+    return min(positions - (0 if padding is None else padding + 1), _NO_LIMIT)
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """A transformers model that is ours alone, in place of `Weights`."""
+
+    module: Any
+
+    @classmethod
+    def copy_of(cls, module: Any, name: str) -> "Foreign":
+        from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+        classes = {each.__name__ for each in type(module).__mro__}
+        known = set(MODEL_FOR_MASKED_LM_MAPPING_NAMES.values())
+        if not classes & known and not any("MaskedLM" in each for each in classes):
+            raise MaskscoreError(
+                f"{name} is a {type(module).__name__}. Load it with AutoModelForMaskedLM. Causal "
+                "models, such as GPT-2, cannot fill a mask."
+            )
+        try:
+            return cls(copy.deepcopy(module).float().eval())
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise MaskscoreError(f"Cannot copy {name} in fp32: {first_line(error)}") from error
+
+    @property
+    def vocabulary(self) -> int:
+        return self.module.config.get_text_config().vocab_size
+
+    @property
+    def longest_window(self) -> int:
+        return longest_window(self.module)
+
+    @property
+    def contents(self) -> list[Any]:
+        """All that decides its scores."""
+        settings = self.module.config.to_diff_dict()
+        for incidental in ("transformers_version", "_name_or_path", "architectures", "dtype"):
+            settings.pop(incidental, None)
+        return [sorted(settings.items()), *self.module.state_dict().values()]

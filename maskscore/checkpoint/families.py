@@ -1,18 +1,6 @@
 """What each model family calls its settings and weights."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
-from maskscore.errors import MaskscoreError, check_integer
-
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_python": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-}
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -20,7 +8,11 @@ class Family:
     """The defaults are BERT's."""
 
     prefix: str = "bert"
+    words: str = "embeddings.word_embeddings"
+    embedding_norm: str | None = "embeddings.LayerNorm"
+    widen: str | None = None  # from narrow embeddings to the layers' width
     layers: str = "encoder.layer"
+    qkv: str | None = None  # the next three in one
     query: str = "attention.self.query"
     key: str = "attention.self.key"
     value: str = "attention.self.value"
@@ -29,6 +21,8 @@ class Family:
     up: str = "intermediate.dense"
     down: str = "output.dense"
     final_norm: str = "output.LayerNorm"
+    # Where norms come before attention, a layer's final norm is the next one's, or this one.
+    last_norm: str | None = None
     transform: str = "cls.predictions.transform.dense"
     transform_norm: str = "cls.predictions.transform.LayerNorm"
     decoder: str = "cls.predictions.decoder"
@@ -36,6 +30,9 @@ class Family:
     has_token_types: bool = True
     head_activation: str | None = None  # None: the encoder's
     positions_follow_padding: bool = False
+    is_gated: bool = False
+    is_fragile: bool = False  # 8 bits are too few, even if they pass the probe
+    unused: tuple[str, ...] = ()  # stored, but no part of the forward pass
     setting_names: dict[str, str] = field(default_factory=dict)
 
 
@@ -53,6 +50,7 @@ FAMILIES = {
     "bert": Family(),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
     "distilbert": Family(
         prefix="distilbert",
         layers="transformer.layer",
@@ -76,59 +74,53 @@ FAMILIES = {
             "layer_norm_eps": "",  # fixed in its code
         },
     ),
+    "albert": Family(
+        prefix="albert",
+        is_fragile=True,
+        widen="encoder.embedding_hidden_mapping_in",
+        layers="encoder.albert_layer_groups",
+        query="attention.query",
+        key="attention.key",
+        value="attention.value",
+        output="attention.dense",
+        attention_norm="attention.LayerNorm",
+        up="ffn",
+        down="ffn_output",
+        final_norm="full_layer_layer_norm",
+        transform="predictions.dense",
+        transform_norm="predictions.LayerNorm",
+        decoder="predictions.decoder",
+        decoder_bias="predictions.bias",
+    ),
+    "esm": replace(
+        _ROBERTA,
+        prefix="esm",
+        embedding_norm=None,
+        attention_norm="LayerNorm",
+        final_norm="attention.LayerNorm",
+        last_norm="encoder.emb_layer_norm_after",
+        positions_follow_padding=False,
+        unused=("embeddings.position_embeddings.weight",),
+        setting_names={"hidden_act": ""},  # fixed in its code
+    ),
+    "modernbert": Family(
+        prefix="model",
+        words="embeddings.tok_embeddings",
+        embedding_norm="embeddings.norm",
+        layers="layers",
+        qkv="attn.Wqkv",
+        output="attn.Wo",
+        attention_norm="mlp_norm",
+        up="mlp.Wi",
+        down="mlp.Wo",
+        final_norm="attn_norm",
+        last_norm="final_norm",
+        transform="head.dense",
+        transform_norm="head.norm",
+        decoder="decoder",
+        decoder_bias="decoder.bias",
+        is_gated=True,
+        is_fragile=True,
+        setting_names={"hidden_act": "hidden_activation", "layer_norm_eps": "norm_eps"},
+    ),
 }
-
-
-@dataclass(frozen=True)
-class Config:
-    family: Family
-    layers: int
-    heads: int
-    activation: str
-    epsilon: float
-    first_position: int
-    tied: bool
-
-
-def parse_config(settings: dict[str, Any], name: str) -> Config:
-    """Refuses whatever would make transformers compute something that our encoder does not."""
-    kind = settings.get("model_type")
-    if not isinstance(kind, str) or kind not in FAMILIES:
-        raise MaskscoreError(
-            f"{name} has model_type {kind!r}. Choose a masked language model of one of these "
-            f"types: {', '.join(FAMILIES)}. Causal models, such as GPT-2, cannot fill a mask."
-        )
-    if settings.get("is_decoder"):
-        raise MaskscoreError(
-            f"{name} is a causal model (is_decoder is true). Choose a masked language model."
-        )
-    if any(key.startswith("AutoModel") for key in settings.get("auto_map") or ()):
-        raise MaskscoreError(
-            f"{name} brings model code of its own (auto_map), which maskscore does not run. "
-            f"Choose a standard {kind} checkpoint."
-        )
-    family = FAMILIES[kind]
-
-    def setting(key: str, default: Any) -> Any:
-        return settings.get(family.setting_names.get(key, key), default)
-
-    def count(key: str, default: int, lowest: int = 1) -> int:
-        return check_integer(f"{key} of {name}", setting(key, default), lowest, 1 << 20)
-
-    def supported(key: str, choices: list[str]) -> str:
-        if (value := setting(key, choices[0])) not in choices:
-            raise MaskscoreError(
-                f"{name} has {key} {value!r}. maskscore implements only: {', '.join(choices)}."
-            )
-        return value
-
-    supported("position_embedding_type", ["absolute"])
-    return Config(
-        family=family,
-        layers=count("num_hidden_layers", 12),
-        heads=count("num_attention_heads", 12),
-        activation=_ACTIVATIONS[supported("hidden_act", list(_ACTIVATIONS))],
-        epsilon=float(setting("layer_norm_eps", 1e-12)),
-        first_position=count("pad_token_id", 1, 0) + 1 if family.positions_follow_padding else 0,
-        tied=bool(settings.get("tie_word_embeddings", True)),
-    )

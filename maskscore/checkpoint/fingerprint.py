@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
-from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.checkpoint.weights import Weights
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def _parts(value: Any) -> Iterator[bytes]:
     if isinstance(value, torch.Tensor):
         # Hashing every byte would double the time to load. Sums of bit patterns are exact, and
         # change with any one weight.
-        bits = value.view(torch.int32)
-        yield (bits.sum(1, dtype=torch.int32) if bits.ndim == 2 else bits).numpy().tobytes()
+        bits = value.detach().view(_BITS[value.itemsize])
+        yield (bits.sum(1, dtype=torch.int32) if bits.ndim == 2 else bits).cpu().numpy().tobytes()
     elif dataclasses.is_dataclass(value):
-        yield from _parts(list(vars(value).values()))
+        # Stored runs hold fingerprints, so a field that a family does not use must not count.
+        pairs = ((getattr(value, each.name), each.default) for each in dataclasses.fields(value))
+        yield from _parts([own for own, default in pairs if own is not default])
     elif isinstance(value, list):
         for each in value:
             yield from _parts(each)
@@ -26,5 +27,5 @@ def _parts(value: Any) -> Iterator[bytes]:
         yield repr(value).encode()
 
 
-def fingerprint(weights: Weights, tokenizer: Tokenizer) -> str:
-    return hashlib.sha256(b"".join(_parts([weights, tokenizer.digest]))).hexdigest()[:32]
+def checksum(values: list[Any]) -> str:
+    return hashlib.sha256(b"".join(_parts(values))).hexdigest()[:32]

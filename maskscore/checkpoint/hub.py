@@ -6,10 +6,9 @@ from pathlib import Path
 
 import huggingface_hub as hub
 
-from maskscore.checkpoint.families import parse_config
-from maskscore.checkpoint.files import read_json, weight_files, weights_entry
-from maskscore.checkpoint.tokenizer_files import TOKENIZER_FILES, has_tokenizer
-from maskscore.errors import MaskscoreError, first_line
+from maskscore.checkpoint.files import weight_files, weights_entry
+from maskscore.checkpoint.tokenizer_files import TOKENIZER_FILES, has_tokenizer, missing
+from maskscore.errors import MaskscoreError, Unimplemented, first_line
 
 
 @contextmanager
@@ -44,23 +43,22 @@ def _fetch_tokenizer(name: str, revision: str | None, files: list[str]) -> Path 
     return Path(paths[-1]).parent if paths else None
 
 
-def model_folder(name: str, revision: str | None, *, with_tokenizer: bool) -> Path:
+def config_folder(name: str, revision: str | None) -> Path:
+    """Its name is the commit."""
     with _asking_for(name, revision):
-        folder = _cached(name, revision, "config.json")
-        if folder and _has_weights(folder) and (has_tokenizer(folder) or not with_tokenizer):
-            return folder
+        found = _cached(name, revision, "config.json")
+        return found or Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
 
-        folder = Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
-        parse_config(read_json(folder / "config.json"), name)  # refuse before a long download
-        commit = folder.name
-        files = hub.list_repo_files(name, revision=commit)
-        if with_tokenizer:
-            _fetch_tokenizer(name, commit, files)
-        if entry := weights_entry(files.__contains__):
-            hub.hf_hub_download(name, entry, revision=commit)
-        for path in weight_files(folder):
-            hub.hf_hub_download(name, path.name, revision=commit)
-        return folder
+
+def weights_folder(name: str, commit: str) -> Path:
+    folder = config_folder(name, commit)
+    with _asking_for(name, commit):
+        if not _has_weights(folder):
+            if entry := weights_entry(hub.list_repo_files(name, revision=commit).__contains__):
+                hub.hf_hub_download(name, entry, revision=commit)
+            for path in weight_files(folder):
+                hub.hf_hub_download(name, path.name, revision=commit)
+    return folder
 
 
 def tokenizer_folder(name: str, revision: str | None) -> Path:
@@ -72,5 +70,5 @@ def tokenizer_folder(name: str, revision: str | None) -> Path:
                 return found
         found = _fetch_tokenizer(name, revision, hub.list_repo_files(name, revision=revision))
     if found is None:
-        raise MaskscoreError(f"{name} has no tokenizer files. Pass tokenizer= with ones that fit.")
+        raise Unimplemented(missing(name))
     return found

@@ -7,12 +7,33 @@ from typing import Any
 
 import torch
 
-from maskscore.checkpoint import hub, tokenizer_files
-from maskscore.checkpoint.families import parse_config
+from maskscore.checkpoint import automodel, hub, tokenizer_files
+from maskscore.checkpoint.automodel import Foreign
+from maskscore.checkpoint.config import parse_config
 from maskscore.checkpoint.files import read_json, read_tensors
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights, arrange
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, Unimplemented, needing
+
+
+def _stored_tokenizer(
+    name: str, revision: str | None, trusted: bool, reason: str = ""
+) -> Tokenizer:
+    """Through transformers if there is a `reason`, or if our own reader finds one."""
+    if not reason:
+        try:
+            return tokenizer_files.from_folder(hub.tokenizer_folder(name, revision))
+        except Unimplemented as error:
+            reason = str(error)
+    with needing("hf", reason):
+        try:
+            found = automodel.from_pretrained("AutoTokenizer", name, trusted, revision=revision)
+        except MaskscoreError as error:
+            raise MaskscoreError(f"{reason} {error}") from error
+    # Without its files, transformers makes a tokenizer of special tokens alone.
+    if len(found) <= len(found.all_special_tokens) + 1:
+        raise MaskscoreError(tokenizer_files.missing(name))
+    return tokenizer_files.from_memory(found)
 
 
 @dataclass(frozen=True)
@@ -21,25 +42,37 @@ class Stored:
 
     name: str
     commit: str | None
+    trusted: bool = False
 
-    def _folder(self, *, with_tokenizer: bool) -> Path:
-        if self.commit is None:
-            return Path(self.name)
-        return hub.model_folder(self.name, self.commit, with_tokenizer=with_tokenizer)
+    def _settings(self) -> dict[str, Any]:
+        folder = hub.config_folder(self.name, self.commit) if self.commit else Path(self.name)
+        return read_json(folder / "config.json")
 
-    def weights(self) -> Weights:
-        folder = self._folder(with_tokenizer=False)
-        config = parse_config(read_json(folder / "config.json"), self.name)
+    def weights(self) -> Weights | Foreign:
+        settings = self._settings()
+        try:
+            config = parse_config(settings, self.name)
+        except Unimplemented as reason:
+            with needing("hf", str(reason)):
+                automodel.check_is_masked(settings, self.name, self.trusted)
+                # Not mapped: a training run may overwrite the file while the model is in use.
+                module = automodel.masked_model(self.name, self.trusted, revision=self.commit)
+                return Foreign.copy_of(module, self.name)
+        folder = hub.weights_folder(self.name, self.commit) if self.commit else Path(self.name)
         return arrange(read_tensors(folder), config, self.name, copy=False)
 
     def tokenizer(self) -> Tokenizer:
-        return tokenizer_files.from_folder(self._folder(with_tokenizer=True))
+        try:
+            parse_config(self._settings(), self.name)
+        except Unimplemented as reason:
+            return _stored_tokenizer(self.name, self.commit, self.trusted, str(reason))
+        return _stored_tokenizer(self.name, self.commit, self.trusted)
 
 
 class InMemory:
     """A transformers model. Its pickle holds the last snapshot, and no longer follows the model."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, trusted: bool) -> None:
         while not hasattr(module, "config") and hasattr(
             module, "module"
         ):  # DistributedDataParallel
@@ -47,13 +80,16 @@ class InMemory:
         if not hasattr(getattr(module, "config", None), "to_dict"):
             raise MaskscoreError(f"{type(module).__name__} is not a transformers model.")
         self.name = module.config.name_or_path or type(module).__name__
-        self._module = module
-        self._snapshot: Weights
+        self._module, self._trusted = module, trusted
+        self._snapshot: Weights | Foreign
 
-    def weights(self) -> Weights:
+    def weights(self) -> Weights | Foreign:
         if self._module is not None:
-            config = parse_config(self._module.config.to_dict(), self.name)
-            self._snapshot = arrange(self._module.state_dict(), config, self.name, copy=True)
+            try:
+                config = parse_config(self._module.config.to_dict(), self.name)
+                self._snapshot = arrange(self._module.state_dict(), config, self.name, copy=True)
+            except Unimplemented:
+                self._snapshot = Foreign.copy_of(self._module, self.name)
         return self._snapshot
 
     def tokenizer(self) -> Tokenizer:
@@ -61,7 +97,8 @@ class InMemory:
         if not config.name_or_path:
             raise MaskscoreError(f"This {self.name} does not name its tokenizer. Pass tokenizer=.")
         revision = getattr(config, "_commit_hash", None)
-        return tokenizer_files.from_folder(hub.tokenizer_folder(config.name_or_path, revision))
+        reason = f"{self.name} runs through transformers." * isinstance(self._snapshot, Foreign)
+        return _stored_tokenizer(config.name_or_path, revision, self._trusted, reason)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_module": None}
@@ -70,27 +107,27 @@ class InMemory:
 Source = Stored | InMemory
 
 
-def find_source(source: Any, revision: str | None, *, with_tokenizer: bool) -> Source:
+def find_source(source: Any, revision: str | None, trusted: bool = False) -> Source:
     if isinstance(source, torch.nn.Module):
-        found: Source = InMemory(source)
+        found: Source = InMemory(source, trusted)
     elif not isinstance(source, str | os.PathLike) or not (name := os.fspath(source)):
         raise MaskscoreError(
             f"source must be a Hub name, a folder or a transformers model, not {source!r:.60}."
         )
     elif os.path.isdir(path := os.path.expanduser(name)):
-        found = Stored(os.path.abspath(path), None)
+        found = Stored(os.path.abspath(path), None, trusted)
     elif os.path.isfile(path):
         raise MaskscoreError(f"{name} is a file. Give the folder that holds it and config.json.")
     elif not isinstance(source, str) or name.startswith((".", "/", "~")):
         raise MaskscoreError(f"There is no folder {name}.")
     else:
-        return Stored(name, hub.model_folder(name, revision, with_tokenizer=with_tokenizer).name)
+        return Stored(name, hub.config_folder(name, revision).name, trusted)
     if revision is not None:
         raise MaskscoreError("revision applies only to a Hub name. Leave it out.")
     return found
 
 
-def find_tokenizer(tokenizer: Any) -> Tokenizer:
+def find_tokenizer(tokenizer: Any, trusted: bool = False) -> Tokenizer:
     if isinstance(tokenizer, str | os.PathLike):
-        return tokenizer_files.from_folder(hub.tokenizer_folder(os.fspath(tokenizer), None))
+        return _stored_tokenizer(os.path.expanduser(tokenizer), None, trusted)
     return tokenizer_files.from_memory(tokenizer)

@@ -7,8 +7,9 @@ from typing import Any
 import tokenizers
 
 from maskscore.checkpoint.files import read_json, reading
+from maskscore.checkpoint.slow_tokenizer import SlowTokenizer
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, Unimplemented
 
 _SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
 TOKENIZER_FILES = (
@@ -18,6 +19,7 @@ TOKENIZER_FILES = (
 _ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")
 _BERT_SPECIALS = dict(zip(_ROLES, ("[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]"), strict=True))
 _ROBERTA_SPECIALS = dict(zip(_ROLES, ("<s>", "</s>", "<unk>", "<pad>", "<mask>"), strict=True))
+_ESM_SPECIALS = {f"{name}_token": f"<{name}>" for name in ("cls", "unk", "pad", "mask")}
 _NORMALIZER_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -29,23 +31,32 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "vocab.json"))
 
 
+def missing(name: object) -> str:
+    return (
+        f"{name} has no tokenizer.json, vocab.txt or vocab.json. Save the tokenizer there with "
+        "`save_pretrained`, or pass tokenizer= with its name or folder."
+    )
+
+
 def from_memory(tokenizer: Any) -> Tokenizer:
+    named = {role: str(token) for role in _ROLES if (token := getattr(tokenizer, role, None))}
+    if type(tokenizer).__name__ == "EsmTokenizer":
+        pieces = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+        return Tokenizer(_residues(pieces, named, tokenizer.eos_token), named)
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, tokenizers.Tokenizer):
+        if hasattr(tokenizer, "get_vocab"):
+            return SlowTokenizer(tokenizer)
         raise MaskscoreError(
-            "tokenizer must be a Hub name, a folder, a fast transformers tokenizer or a "
+            "tokenizer must be a Hub name, a folder, a transformers tokenizer or a "
             f"tokenizers.Tokenizer, not {type(tokenizer).__name__}."
         )
-    named = {role: str(token) for role in _ROLES if (token := getattr(tokenizer, role, None))}
     return Tokenizer(json.loads(backend.to_str()), named)
 
 
 def from_folder(folder: Path) -> Tokenizer:
     if not has_tokenizer(folder):
-        raise MaskscoreError(
-            f"{folder} has no tokenizer.json, vocab.txt or vocab.json. Save the tokenizer there "
-            "with `save_pretrained`, or pass tokenizer= with its name or folder."
-        )
+        raise Unimplemented(missing(folder))
     settings: dict[str, Any] = {}
     for name in _SETTINGS_FILES:
         settings |= _read_if_there(folder / name)
@@ -76,17 +87,22 @@ def _read_if_there(path: Path) -> dict[str, Any]:
 
 def _from_vocabulary(folder: Path, settings: dict[str, Any], named: dict[str, str]) -> dict:
     wordpiece = (folder / "vocab.txt").is_file()
-    kind = settings.get("tokenizer_class") or _read_if_there(folder / "config.json").get(
-        "tokenizer_class"
-    )
+    config = _read_if_there(folder / "config.json")
+    kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    added = {int(i): t["content"] for i, t in settings.get("added_tokens_decoder", {}).items()}
+    added |= {i: token for token, i in _read_if_there(folder / "added_tokens.json").items()}
+    if kind == "EsmTokenizer" or (not kind and config.get("model_type") == "esm"):
+        pieces = dict(
+            enumerate(map(str.strip, (folder / "vocab.txt").read_text("utf-8").splitlines()))
+        )
+        end = settings.get("eos_token", "<eos>")
+        ordered = [piece for _, piece in sorted((pieces | added).items())]
+        return _residues(ordered, named, end["content"] if isinstance(end, dict) else end)
     known = ("BertTokenizer", "DistilBertTokenizer") if wordpiece else ("RobertaTokenizer",)
     if (kind and kind.removesuffix("Fast") not in known) or (
         wordpiece and (settings.get("never_split") or settings.get("do_basic_tokenize") is False)
     ):
-        raise MaskscoreError(
-            f"{folder} splits text in a way of its own ({kind}) and has no tokenizer.json. "
-            "Pass tokenizer= with a fast tokenizer for this model."
-        )
+        raise Unimplemented(f"{folder} splits text in a way of its own ({kind}).")
 
     specials = (_BERT_SPECIALS if wordpiece else _ROBERTA_SPECIALS) | named
     tokenizer = _wordpiece(folder, settings, specials) if wordpiece else _byte_pairs(folder)
@@ -98,14 +114,29 @@ def _from_vocabulary(folder: Path, settings: dict[str, Any], named: dict[str, st
         if wordpiece
         else tokenizers.processors.RobertaProcessing(sep, cls, add_prefix_space=False)
     )
-    added = {int(i): t["content"] for i, t in settings.get("added_tokens_decoder", {}).items()}
-    added |= {i: token for token, i in _read_if_there(folder / "added_tokens.json").items()}
     tokenizer.add_tokens([added[i] for i in sorted(added) if added[i] not in specials.values()])
     tokenizer.add_special_tokens(
         [
             tokenizers.AddedToken(token, lstrip=role == "mask_token" and not wordpiece)
             for role, token in specials.items()
         ]
+    )
+    return json.loads(tokenizer.to_str())
+
+
+def _residues(pieces: list[str], named: dict[str, str], end: str | None) -> dict:
+    """ESM's: the longest piece at each place, and one unknown token for whatever lies between."""
+    specials = _ESM_SPECIALS | named
+    start, ids = specials["cls_token"], {piece: i for i, piece in enumerate(pieces)}
+    model = tokenizers.models.BPE(ids, [], unk_token=specials["unk_token"], fuse_unk=True)
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    frame = [start, *filter(None, [end])]
+    tokenizer.add_special_tokens([*frame, *specials.values()])
+    tokenizer.add_tokens([piece for piece in pieces if piece not in (*frame, *specials.values())])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        [start, "$A", *frame[1:]], special_tokens=[(name, ids[name]) for name in frame]
     )
     return json.loads(tokenizer.to_str())
 

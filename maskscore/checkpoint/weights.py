@@ -1,19 +1,19 @@
 """A checkpoint's tensors under our names: in fp32 on the CPU, with every shape checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from maskscore.checkpoint.families import Config
+from maskscore.checkpoint.config import Config, LayerConfig
 from maskscore.errors import MaskscoreError
 from maskscore.ops.weights import Embeddings, Linear, Norm
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     query: Linear
     key: Linear
@@ -23,6 +23,8 @@ class Layer:
     up: Linear
     down: Linear
     final_norm: Norm
+    frequencies: Tensor | None = None  # of rotary positions
+    reach: int | None = None  # how far attention sees, each way
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Weights:
     transform: Linear
     transform_norm: Norm
     decoder: Linear  # its weight is `embeddings.words` itself when they are tied
+    is_gated: bool = False  # `up` gives values, then their gates
+    keeps_stream: bool = False  # the residual stream goes past the norms, not through them
+    is_fragile: bool = False
+    first_norm: Norm | None = None  # between the stream and the first layer
+    widen: Linear | None = None
+    rotary_positions: int | None = None
+    dropped_id: int | None = None  # this token adds nothing, and the rest grow to make up for it
 
     @property
     def vocabulary(self) -> int:
@@ -42,11 +51,12 @@ class Weights:
 
     @property
     def width(self) -> int:
-        return self.embeddings.words.shape[1]
+        return len(self.layers[0].output.bias)
 
     @property
     def longest_window(self) -> int:
-        return len(self.embeddings.positions)
+        table = self.embeddings.positions
+        return (self.rotary_positions or 0) if table is None else len(table)
 
 
 class _Reader:
@@ -58,7 +68,7 @@ class _Reader:
             .removeprefix(f"{config.family.prefix}."): tensor
             for key, tensor in tensors.items()
         }
-        self.epsilon, self.name, self.copy = config.epsilon, name, copy
+        self.config, self.name, self.copy = config, name, copy
 
     def tensor(self, key: str, *shape: int | None) -> Tensor:
         """None in `shape` allows any size."""
@@ -78,47 +88,78 @@ class _Reader:
             )
         return tensor.detach().to("cpu", torch.float32, copy=self.copy).contiguous()
 
-    def linear(self, key: str, outputs: int | None, inputs: int) -> Linear:
+    def linear(self, key: str, outputs: int | None, inputs: int | None) -> Linear:
         weight = self.tensor(f"{key}.weight", outputs, inputs)
-        return Linear(weight, self.tensor(f"{key}.bias", len(weight)))
+        return Linear(weight, self.bias(key, len(weight)))
+
+    def bias(self, key: str, count: int) -> Tensor:
+        if key.endswith(self.config.unbiased):
+            return torch.zeros(count, dtype=torch.float32, device="cpu")
+        return self.tensor(f"{key}.bias", count)
 
     def norm(self, key: str, width: int) -> Norm:
-        gain, shift = (self.tensor(f"{key}.{part}", width) for part in ("weight", "bias"))
-        return Norm(gain, shift, self.epsilon)
+        return Norm(self.tensor(f"{key}.weight", width), self.bias(key, width), self.config.epsilon)
+
+
+def headless(name: str) -> MaskscoreError:
+    return MaskscoreError(
+        f"{name} has no trained masked-LM head, so its scores would be random. It was probably "
+        "fine-tuned for another task: load the masked language model that it started from."
+    )
+
+
+def unaccounted(name: str, key: str) -> MaskscoreError:
+    return MaskscoreError(
+        f"{name} has the weight {key}, which its config does not account for. If it belongs to an "
+        "adapter, merge the adapter into the model first."
+    )
 
 
 def arrange(tensors: Mapping[str, Tensor], config: Config, name: str, *, copy: bool) -> Weights:
     family, read = config.family, _Reader(tensors, config, name, copy)
-    headless = MaskscoreError(
-        f"{name} has no trained masked-LM head, so its scores would be random. It was probably "
-        "fine-tuned for another task: load the masked language model that it started from."
-    )
-    if not any(key.startswith(family.transform) for key in read.left):
-        raise headless
+    # ModernBERT's classifiers keep the first half of the head.
+    is_classifier = "classifier.weight" in read.left and family.decoder_bias not in read.left
+    if is_classifier or not any(key.startswith(family.transform) for key in read.left):
+        raise headless(name)
 
     embeddings = _embeddings(read, config)
-    width = embeddings.words.shape[1]
-    if width % config.heads:
-        raise MaskscoreError(f"{name} has {config.heads} heads, which do not divide {width}.")
+    narrow = embeddings.words.shape[1]
+    widen = read.linear(family.widen, None, narrow) if family.widen else None
+    width = len(widen.bias) if widen else narrow
+    if width % (config.heads * (2 if config.rotary_positions else 1)):
+        raise MaskscoreError(
+            f"{name} has {config.heads} heads, which do not divide {width} evenly."
+        )
+    first_norm = None
+    if family.last_norm and not family.embedding_norm:
+        first_norm = read.norm(f"{config.layers[0].name}.{family.final_norm}", width)
     weights = Weights(
         heads=config.heads,
         activation=config.activation,
-        head_activation=family.head_activation or config.activation,
+        head_activation=config.head_activation,
         embeddings=embeddings,
-        layers=[_layer(read, config, index, width) for index in range(config.layers)],
-        transform=read.linear(family.transform, width, width),
-        transform_norm=read.norm(family.transform_norm, width),
+        layers=_layers(read, config, width),
+        transform=read.linear(family.transform, narrow, width),
+        transform_norm=read.norm(family.transform_norm, narrow),
         decoder=_decoder(read, config, embeddings.words),
+        is_gated=family.is_gated,
+        is_fragile=family.is_fragile,
+        keeps_stream=family.last_norm is not None,
+        first_norm=first_norm,
+        widen=widen,
+        rotary_positions=config.rotary_positions,
+        dropped_id=config.dropped_id,
     )
     # transformers gives a checkpoint without a head a new one. A wholly new model is fine to score.
-    if _is_new(weights.transform_norm) and not _is_new(embeddings.norm):
-        raise headless
-    for key in read.left:
-        if key.startswith(("embeddings.", family.layers)) and not key.endswith("_ids"):
-            raise MaskscoreError(
-                f"{name} has the weight {key}, which its config does not account for. If it "
-                "belongs to an adapter, merge the adapter into the model first."
-            )
+    if _is_new(weights.transform_norm) and not _is_new(
+        embeddings.norm or weights.layers[0].final_norm
+    ):
+        raise headless(name)
+    for key in read.left.keys() - family.unused:
+        if key.startswith(("embeddings.", family.layers)) and not key.endswith(
+            ("_ids", "inv_freq")
+        ):
+            raise unaccounted(name, key)
     return weights
 
 
@@ -127,31 +168,60 @@ def _is_new(norm: Norm) -> bool:
 
 
 def _embeddings(read: _Reader, config: Config) -> Embeddings:
-    words = read.tensor("embeddings.word_embeddings.weight", None, None)
+    family = config.family
+    words = read.tensor(f"{family.words}.weight", None, None)
     width = words.shape[1]
+    norm = read.norm(family.embedding_norm, width) if family.embedding_norm else None
+    if config.rotary_positions:
+        return Embeddings(words, None, norm)
     positions = read.tensor("embeddings.position_embeddings.weight", None, width)
-    if config.family.has_token_types:
+    if family.has_token_types:
         # A single text is all of type 0.
         positions = (
             positions + read.tensor("embeddings.token_type_embeddings.weight", None, width)[0]
         )
-    norm = read.norm("embeddings.LayerNorm", width)
     return Embeddings(words, positions[config.first_position :], norm)
 
 
-def _layer(read: _Reader, config: Config, index: int, width: int) -> Layer:
-    family = config.family
-    at = f"{family.layers}.{index}."
-    up = read.linear(at + family.up, None, width)
+def _layers(read: _Reader, config: Config, width: int) -> list[Layer]:
+    family, depth = config.family, width // config.heads
+    final_norms = [f"{layer.name}.{family.final_norm}" for layer in config.layers]
+    if family.last_norm:
+        final_norms = [*final_norms[1:], family.last_norm]
+    # ESM's are stored, rounded to fp16, and the model was trained with them.
+    stored = next((key for key in read.left if key.endswith("rotary_embeddings.inv_freq")), None)
+    frequencies = {
+        base: 1.0 / base ** (torch.arange(0, depth, 2, dtype=torch.float32, device="cpu") / depth)
+        for _, base, _ in config.layers
+        if base
+    }
+    if stored:
+        frequencies = dict.fromkeys(frequencies, read.tensor(stored, depth // 2))
+    found: dict[LayerConfig, Layer] = {}
+    for layer, final_norm in zip(config.layers, final_norms, strict=True):
+        if layer not in found:
+            own = _layer(read, layer.name, final_norm, width)
+            turns = frequencies[layer.rotary_base] if layer.rotary_base else None
+            found[layer] = replace(own, frequencies=turns, reach=layer.reach)
+    return [found[layer] for layer in config.layers]
+
+
+def _layer(read: _Reader, name: str, final_norm: str, width: int) -> Layer:
+    family, at = read.config.family, f"{name}."
+    if family.qkv:
+        fused = read.linear(at + family.qkv, 3 * width, width)
+        query, key, value = map(Linear, fused.weight.chunk(3), fused.bias.chunk(3))
+    else:
+        parts = family.query, family.key, family.value
+        query, key, value = (read.linear(at + part, width, width) for part in parts)
+    down = read.linear(at + family.down, width, None)
     return Layer(
-        query=read.linear(at + family.query, width, width),
-        key=read.linear(at + family.key, width, width),
-        value=read.linear(at + family.value, width, width),
+        *(query, key, value),
         output=read.linear(at + family.output, width, width),
         attention_norm=read.norm(at + family.attention_norm, width),
-        up=up,
-        down=read.linear(at + family.down, width, len(up.bias)),
-        final_norm=read.norm(at + family.final_norm, width),
+        up=read.linear(at + family.up, down.weight.shape[1] * (2 if family.is_gated else 1), width),
+        down=down,
+        final_norm=read.norm(final_norm, width),
     )
 
 
@@ -160,6 +230,6 @@ def _decoder(read: _Reader, config: Config, words: Tensor) -> Linear:
     if f"{family.decoder}.weight" in read.left or not config.tied:
         stored = read.tensor(f"{family.decoder}.weight", *words.shape)
         weight = words if torch.equal(stored, words) else stored
-    own_bias = f"{family.decoder}.bias"
-    bias = read.tensor(own_bias if own_bias in read.left else family.decoder_bias, len(words))
-    return Linear(weight, bias)
+    has_own_bias = f"{family.decoder}.bias" in read.left
+    key = family.decoder if has_own_bias else family.decoder_bias.removesuffix(".bias")
+    return Linear(weight, read.bias(key, len(words)))

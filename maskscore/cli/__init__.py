@@ -11,7 +11,10 @@ import typer
 from maskscore.cli.audit import audit
 from maskscore.cli.bench import bench
 from maskscore.cli.corpus import with_ray_address
+from maskscore.cli.echoes import echoes
 from maskscore.cli.fill import fill
+from maskscore.cli.genre import genre
+from maskscore.cli.pairs import pairs
 from maskscore.cli.sample import sample
 from maskscore.cli.score import score
 from maskscore.cli.train import train
@@ -28,9 +31,12 @@ app = typer.Typer(
 app.command()(score)
 app.command()(fill)
 app.command()(sample)
+app.command()(pairs)
 app.command()(bench)
 app.command()(train)
 app.command()(audit)
+app.command()(echoes)
+app.add_typer(genre, name="genre")
 
 
 def _say(kind: str, message: object) -> None:
@@ -62,5 +68,6 @@ def main() -> None:
 def launch() -> None:
     """`main` as a process of its own. Collecting among torch's objects took a quarter of launch."""
     gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
+    # Triton would report its uncollected objects as leaks.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     main()

@@ -43,7 +43,9 @@ def audit(
     """Compare two models word by word on held-out corpora, and write a report."""
     run = studies.audit  # names a missing extra before any model loads
     models = [
-        maskscore.load(name, device=device, precision=precision, trust_remote_code=trust_remote_code)
+        maskscore.load(
+            name, device=device, precision=precision, trust_remote_code=trust_remote_code
+        )
         for name in (base, full)
     ]
     result = run(

@@ -22,6 +22,7 @@ def fill(
     device: options.Device = None,
     precision: options.Precision = "standard",
     revision: options.Revision = None,
+    trust_remote_code: options.TrustRemoteCode = False,
     path: options.Output = None,
 ) -> None:
     """Predict the blanks in a text."""
@@ -29,7 +30,13 @@ def fill(
     if not texts:
         raise MaskscoreError('Give a text, as in: maskscore fill "Paris is the [MASK] of France."')
     output.check_output(path)
-    fills = maskscore.load(model, device=device, precision=precision, revision=revision).fill(
+    fills = maskscore.load(
+        model,
+        device=device,
+        precision=precision,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    ).fill(
         texts,
         5 if top_k is None and not candidates else top_k,
         candidates=candidates,

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -63,12 +63,12 @@ def _cell(value: Any) -> Text:
     return Text("" if value is None else printable(str(value)).replace("\n", "\\n"))
 
 
-def print_table(records: list[Record]) -> None:
+def print_table(records: list[Record], file: IO[str] | None = None) -> None:
     if not records:
         return
     columns = (
         Column(
-            name,
+            Text(printable(name)),
             justify="right" if isinstance(value, int | float | Figure) else "left",
             overflow="fold",
         )
@@ -77,7 +77,7 @@ def print_table(records: list[Record]) -> None:
     table = Table(*columns, box=None, pad_edge=False)
     for record in records:
         table.add_row(*map(_cell, record.values()))
-    Console().print(table)
+    Console(file=file).print(table)
 
 
 def show(records: list[Record], path: Path | None = None) -> None:

@@ -54,11 +54,18 @@ def sample(
     device: options.Device = None,
     precision: options.Precision = "standard",
     revision: options.Revision = None,
+    trust_remote_code: options.TrustRemoteCode = False,
     path: options.Output = None,
 ) -> None:
     """Write texts by Gibbs sampling. Ctrl-C prints the chains as they stand."""
     output.check_output(path)
-    loaded = maskscore.load(model, device=device, precision=precision, revision=revision)
+    loaded = maskscore.load(
+        model,
+        device=device,
+        precision=precision,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
     try:
         samples = loaded.sample(
             n,

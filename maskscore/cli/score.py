@@ -45,6 +45,7 @@ def score(
     device: options.Device = None,
     precision: options.Precision = "standard",
     revision: options.Revision = None,
+    trust_remote_code: options.TrustRemoteCode = False,
     path: Annotated[
         Path | None,
         Option(
@@ -74,7 +75,14 @@ def score(
     """Hide each token of a text in turn and predict it. A run into -o resumes by itself."""
     if status:
         return corpus.show_status(inputs or [], path)
-    load = partial(maskscore.load, model, device=device, precision=precision, revision=revision)
+    load = partial(
+        maskscore.load,
+        model,
+        device=device,
+        precision=precision,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
     detailed = top_k or entropy or candidates
     of_corpus = {
         "format": format,

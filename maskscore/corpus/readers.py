@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from maskscore.corpus.files import File
 from maskscore.corpus.settings import column_key
 from maskscore.engine.inputs import LONGEST_TEXT
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, MissingColumn
 
 LONGEST_LINE = 6 * LONGEST_TEXT  # JSON may spend six characters on one
 _HEADER_LINES = 30  # in which to look for a header
@@ -124,7 +124,9 @@ def _missing(name: str, column: str, header: Iterable[str]) -> MaskscoreError:
     names = list(header)
     is_header = len(names) > 1 and all(re.fullmatch(r"[\w.-]{0,30}", name) for name in names)
     has = f" It has: {', '.join(filter(None, names[:30]))}." if is_header else ""
-    return MaskscoreError(f"{name} has no column {column!r}.{has} Set --text-column or --keep.")
+    return MissingColumn(
+        f"{name} has no column {column!r}.{has} Set --text-column, or --columns for pairs."
+    )
 
 
 def _columns(name: str, header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:

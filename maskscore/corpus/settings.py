@@ -42,7 +42,9 @@ class Settings:
         if not all(isinstance(name, str) and name for name in (self.text_column, *self.keep)):
             raise MaskscoreError("text_column and keep take names of columns.")
         if self.words_column is not None and (self.words or self.split not in (None, "none")):
-            raise MaskscoreError("words_column gives a whole record's words. Leave out words and split.")
+            raise MaskscoreError(
+                "words_column gives a whole record's words. Leave out words and split."
+            )
         if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
             raise MaskscoreError(f"sample is a share above 0 and at most 1, not {self.sample!r}.")
         if self.tokens and self.by != "text":

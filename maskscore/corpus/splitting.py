@@ -115,13 +115,13 @@ def sentences(text: str, body: Span, language: str) -> Iterator[Span]:
             start += edges[-1]
 
 
-def passages(text: str, body: Span, language: str) -> Iterator[Span]:
-    """Whole sentences, as near to `PASSAGE_WORDS` as they come."""
+def passages(text: str, body: Span, language: str, length: int = PASSAGE_WORDS) -> Iterator[Span]:
+    """Whole sentences, as near to `length` words as they come."""
     first, last, total = 0, 0, 0.0
     for start, end in sentences(text, body, language):
         sentence = text[start:end]
         words = len(sentence.split()) + len(re.findall(f"[{_UNSPACED}]", sentence)) / 2
-        if total and total + words / 2 > PASSAGE_WORDS:
+        if total and total + words / 2 > length:
             yield first, last
             total = 0
         first, last, total = first if total else start, end, total + words

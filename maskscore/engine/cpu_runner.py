@@ -32,6 +32,7 @@ class CpuRunner(Runner):
             each
             for each in _CANDIDATES[precision]
             if each.integer_formats <= formats
+            and not (weights.is_fragile and each.deltas in ("int7", "int8"))
             and (weights.width >= _NARROWEST_FOR_DELTAS or not each.deltas)
         ]
 

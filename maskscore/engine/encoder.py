@@ -1,6 +1,7 @@
 """The forward pass, written once for every family and back end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -8,89 +9,135 @@ from torch import Tensor
 from maskscore.checkpoint.weights import Layer, Weights
 from maskscore.ops.batch import Batch
 from maskscore.ops.reference import HeadResult, ReferenceOps
-from maskscore.ops.weights import Embeddings, LayerTail, Linear
+from maskscore.ops.weights import Attention, Embeddings, LayerTail, Linear
 
 
 @dataclass(frozen=True)
 class _PackedLayer:
-    project: Linear  # to queries, keys and values; in the last layer, to queries alone
+    project: Linear  # to queries, keys and values; in a folded last layer, to queries alone
+    attention: Attention
     tail: LayerTail
+
+    def twin(self) -> "_PackedLayer":
+        """With the same weights. Deltas record a base for each use of a product."""
+        products = {name: replace(getattr(self.tail, name)) for name in ("output", "up", "down")}
+        return _PackedLayer(replace(self.project), self.attention, replace(self.tail, **products))
+
+
+def _paired(x: Tensor, heads: int) -> Tensor:
+    """Checkpoints turn a channel with the one half a head away. The kernels turn neighbours."""
+    return x.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
 class Encoder:
     def __init__(self, weights: Weights, ops: ReferenceOps) -> None:
-        self.ops = ops
-        self.heads = weights.heads
-        self.activation, self.head_activation = weights.activation, weights.head_activation
+        self.ops, self.heads, self._dropped_id = ops, weights.heads, weights.dropped_id
+        self.vocabulary, self.longest_window = weights.vocabulary, weights.longest_window
+        self.head_activation, self._keeps_stream = weights.head_activation, weights.keeps_stream
         tables, decoder = weights.embeddings, weights.decoder
-        width = tables.words.shape[1]
-        scale = (width // self.heads) ** -0.5
+        self.read_width = decoder.weight.shape[1]
 
         words = ops.place(tables.words)
-        self.embeddings = Embeddings(
-            words, ops.place(tables.positions), ops.place_norm(tables.norm)
-        )
         self.decoder = ops.pack_decoder(
             Linear(
                 words if decoder.weight is tables.words else ops.place(decoder.weight),
                 decoder.bias.to(ops.device),
             )
         )
+        if weights.dropped_id is not None:
+            words = words.index_fill(0, torch.tensor(weights.dropped_id, device=ops.device), 0)
+        self.embeddings = Embeddings(
+            words,
+            None if tables.positions is None else ops.place(tables.positions),
+            tables.norm and ops.place_norm(tables.norm),
+        )
+        self._widen = weights.widen and ops.pack(weights.widen)
+        self._first_norm = weights.first_norm and ops.place_norm(weights.first_norm)
         self.transform = ops.pack(weights.transform)
         self.transform_norm = ops.place_norm(weights.transform_norm)
+        self._pack_layers(weights)
 
-        # The keys' bias cancels in the softmax. Left out, it uses up none of their precision.
-        *layers, last = weights.layers
-        self.layers = []
-        for layer in layers:
-            qkv = Linear(
-                torch.cat([layer.query.weight * scale, layer.key.weight, layer.value.weight]),
-                torch.cat([layer.query.bias * scale, 0 * layer.key.bias, layer.value.bias]),
+    def _pack_layers(self, weights: Weights) -> None:
+        ops, heads, width = self.ops, self.heads, weights.width
+        scale = (width // heads) ** -0.5
+
+        @cache
+        def turns(frequencies: Tensor) -> Tensor:
+            positions = torch.arange(self.longest_window, dtype=torch.float32, device="cpu")
+            angles = positions[:, None] * frequencies
+            return torch.stack([angles.cos(), angles.sin()], -1).to(ops.device)
+
+        def tail(layer: Layer, output: Linear) -> LayerTail:
+            return LayerTail(
+                *(ops.pack(output), ops.place_norm(layer.attention_norm), pack(layer.up)),
+                *(weights.activation, pack(layer.down), ops.place_norm(layer.final_norm)),
+                *(weights.is_gated, weights.keeps_stream),
             )
-            self.layers.append(self._pack(layer, qkv, layer.output))
 
+        @cache
+        def whole(layer: Layer) -> _PackedLayer:
+            query, key, value = layer.query, layer.key, layer.value
+            parts = [query.weight * scale, key.weight, query.bias * scale, key.bias]
+            if layer.frequencies is None:
+                # The keys' bias cancels in the softmax. Left out, it uses none of their precision.
+                parts[3], rotary = 0 * key.bias, None
+            else:
+                parts, rotary = [_paired(x, heads) for x in parts], turns(layer.frequencies)
+            qkv = Linear(torch.cat([*parts[:2], value.weight]), torch.cat([*parts[2:], value.bias]))
+            attention = Attention(heads, rotary, layer.reach)
+            return _PackedLayer(ops.pack(qkv), attention, tail(layer, layer.output))
+
+        pack = cache(ops.pack)
+        *layers, last = weights.layers
+        self.layers = [whole(layer).twin() for layer in layers]
+        self._folded: tuple[Tensor, Tensor] | None = None
+        if last.frequencies is not None:
+            packed = whole(last)
+            self.last = replace(packed, attention=replace(packed.attention, reads_only=True))
+            return
         # The values' bias passes through the softmax unchanged.
-        self.last = self._pack(
-            last,
-            Linear(last.query.weight * scale, last.query.bias * scale),
-            Linear(last.output.weight, last.output.bias + last.output.weight @ last.value.bias),
-        )
-        self.last_keys = ops.place(last.key.weight.view(self.heads, -1, width))
-        self.last_values = ops.place(last.value.weight.view(self.heads, -1, width).mT)
+        output = Linear(last.output.weight, last.output.bias + last.output.weight @ last.value.bias)
+        query = ops.pack(Linear(last.query.weight * scale, last.query.bias * scale))
+        self.last = _PackedLayer(query, Attention(heads), tail(last, output)).twin()
+        keys, values = (part.weight.view(heads, -1, width) for part in (last.key, last.value))
+        self._folded = ops.place(keys), ops.place(values.mT)
 
-    def _pack(self, layer: Layer, project: Linear, output: Linear) -> _PackedLayer:
-        pack, place_norm = self.ops.pack, self.ops.place_norm
-        tail = LayerTail(
-            *(pack(output), place_norm(layer.attention_norm), pack(layer.up), self.activation),
-            *(pack(layer.down), place_norm(layer.final_norm)),
-        )
-        return _PackedLayer(pack(project), tail)
-
-    def encode_rows(self, batch: Batch) -> Tensor:
-        """The last layer's input, for every row."""
+    def encode_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For every row: the last layer's residual, and what its attention takes."""
         ops = self.ops
         sources = ops.embed(batch, self.embeddings)
+        if self._widen:
+            sources = ops.project(None, sources, self._widen)
         x = ops.expand(batch, sources)
+        if self._dropped_id is not None:
+            x = ops.make_up_for(batch, x, self._dropped_id)
+        residual = ops.begin_stream(x) if self._keeps_stream else x
+        if self._first_norm:
+            x = ops.add_norm(x, None, self._first_norm)
         for layer in self.layers:
-            if layer is self.layers[0]:
+            if layer is self.layers[0] and self._dropped_id is None and not self._first_norm:
                 # Before any attention, a row is the same in every copy that has it.
                 qkv = ops.expand(batch, ops.project(None, sources, layer.project))
             else:
                 qkv = ops.project(batch, x, layer.project)
-            context = ops.attend(batch, qkv, self.heads)
+            context = ops.attend(batch, qkv, layer.attention)
             del qkv
-            x = ops.finish_layer(batch, context, x, layer.tail)
-        return x
+            x = ops.finish_layer(batch, context, residual, layer.tail)
+            residual = residual if self._keeps_stream else x
+        return residual, x if self._folded else ops.project(batch, x, self.last.project)
 
     def encode(self, batch: Batch) -> Tensor:
         """The head's input, for each read."""
-        ops, x = self.ops, self.encode_rows(batch)
-        # q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so the last layer needs no keys or values.
-        reads = ops.take(batch, x)
-        probes = ops.project_heads(ops.project(None, reads, self.last.project), self.last_keys)
-        mixed = ops.attend_reads(batch, probes, x, self.heads)
-        context = ops.project_heads(mixed, self.last_values)
-        reads = ops.finish_layer(None, context, reads, self.last.tail)
+        ops, (residual, x) = self.ops, self.encode_rows(batch)
+        if self._folded:
+            # q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so there are no keys or values to make.
+            keys, values = self._folded
+            queries = ops.project(None, ops.take(batch, x), self.last.project)
+            mixed = ops.attend_reads(batch, ops.project_heads(queries, keys), x, self.heads)
+            context = ops.project_heads(mixed, values)
+        else:
+            context = ops.take(batch, ops.attend(batch, x, self.last.attention))
+        reads = ops.finish_layer(None, context, ops.take(batch, residual), self.last.tail)
 
         reads = ops.project_activate(None, reads, self.transform, self.head_activation)
         return ops.add_norm(reads, None, self.transform_norm)

@@ -1,4 +1,4 @@
-"""Takes chunks of tokens through their plans, and scores again what overflows fp16."""
+"""Takes chunks of tokens through their plans, in fp32 where narrower arithmetic will not do."""
 
 import threading
 from collections import deque
@@ -8,13 +8,15 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from maskscore.checkpoint.fingerprint import fingerprint
+from maskscore.checkpoint.automodel import Foreign
+from maskscore.checkpoint.fingerprint import checksum
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
 from maskscore.engine import steps
 from maskscore.engine.backend import Backend, runner_kind
+from maskscore.engine.foreign_runner import ForeignRunner
 from maskscore.engine.plan import Plan
-from maskscore.engine.precision import choose_runner
+from maskscore.engine.precision import choose_runner, longest_narrow_window
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields, Pending, Runner
 from maskscore.engine.tokens import Tokens
@@ -32,25 +34,38 @@ def _loading(device: torch.device) -> Iterator[None]:
 
 class Engine:
     def __init__(
-        self, weights: Weights, tokenizer: Tokenizer, device: torch.device, precision: str
+        self, weights: Weights | Foreign, tokenizer: Tokenizer, device: torch.device, precision: str
     ) -> None:
         self.longest_window = weights.longest_window
-        self.fingerprint = fingerprint(weights, tokenizer)
+        self.runner: Runner
         with _loading(device):
-            self.runner = choose_runner(runner_kind(device), weights, tokenizer, device, precision)
+            if isinstance(weights, Foreign):
+                self.fingerprint = checksum([weights.contents, tokenizer.digest])
+                self.runner = ForeignRunner(weights, device, FP32)
+            else:
+                self.fingerprint = checksum([weights, tokenizer.digest])
+                kind = runner_kind(device)
+                self.runner = choose_runner(kind, weights, tokenizer, device, precision)
+        self._longest_narrow = self.longest_window
+        if isinstance(weights, Weights) and self.runner.arithmetic != FP32:
+            self._longest_narrow = longest_narrow_window(weights)
         # Only fp16 has a narrower range than fp32.
-        self._weights = weights if self.runner.arithmetic == FP16 else None
+        may_need_fp32 = self.runner.arithmetic == FP16 or self._longest_narrow < self.longest_window
+        self._weights = weights if may_need_fp32 else None
         self._safer: Runner | None = None
         self._safer_lock = threading.Lock()
 
     @property
     def backend(self) -> Backend:
         runners = [runner for runner in (self.runner, self._safer) if runner]
+        arithmetic = str(self.runner.arithmetic)
+        if self._longest_narrow < self.longest_window:
+            arithmetic += f", and past {self._longest_narrow} tokens {FP32}"
+        elif self._safer:
+            arithmetic += f", and after an overflow {FP32}"
         return Backend(
             device=str(self.runner.device),
-            arithmetic=", and after an overflow ".join(
-                str(runner.arithmetic) for runner in runners
-            ),
+            arithmetic=arithmetic,
             kernels=self.runner.ops.kernels,
             fallbacks=tuple(dict.fromkeys(name for r in runners for name in r.ops.fallbacks)),
         )
@@ -67,7 +82,7 @@ class Engine:
 
         def start(tokens: Tokens, plan: Plan) -> None:
             per_row = tokens.size / max(plan.row_starts[-1], 1)
-            wait = steps.start(self.runner, plan, request, lambda rows: advance(rows * per_row))
+            wait = self._start(plan, request, lambda rows: advance(rows * per_row))
             started.append((tokens, plan, wait))
 
         def collect(leaving: int) -> Iterator[tuple[Tokens, Fields]]:
@@ -88,6 +103,24 @@ class Engine:
             yield from collect(1 if self.runner.asynchronous else 0)
         yield from collect(0)
 
+    def runner_for(self, length: int) -> Runner:
+        return self.runner if length <= self._longest_narrow else self.safer_than(self.runner)
+
+    def _start(self, plan: Plan, request: Request, advance: Callable[[int], None]) -> Pending:
+        short = int(np.diff(plan.row_starts).searchsorted(self._longest_narrow, "right"))
+        if short == plan.copies:
+            return steps.start(self.runner, plan, request, advance)
+        wait = steps.start(self.runner, plan.part(0, short), request, advance)
+        rest = steps.start(
+            self.safer_than(self.runner), plan.part(short, plan.copies), request, advance
+        )
+
+        def joined() -> Fields:
+            first, second = wait(), rest()
+            return {name: np.concatenate([first[name], second[name]]) for name in first}
+
+        return joined
+
     def _finite(self, fields: Fields, plan: Plan, request: Request) -> Fields:
         """The same fields or, if any overflowed, the plan's fields in fp32."""
         runner = self.runner
@@ -97,7 +130,7 @@ class Engine:
         return fields
 
     def safer_than(self, runner: Runner) -> Runner:
-        """For work on which `runner` gave a non-finite result."""
+        """For work that is too long for `runner`, or on which it gave a non-finite result."""
         if self._weights is None or runner is self._safer:
             raise MaskscoreError(
                 "The model gives non-finite log-probabilities. Its weights hold NaN or infinity, "

@@ -1,6 +1,6 @@
 """A plan: windows of tokens, the copies of each with a range hidden, and the rows to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,20 @@ class Plan:
     @property
     def copies(self) -> int:
         return len(self.copy_windows)
+
+    def part(self, first: int, stop: int) -> "Plan":
+        """These copies alone. It has no `read_of_token`."""
+        rows, reads = self.row_starts[first : stop + 1], self.read_starts[first : stop + 1]
+        return replace(
+            self,
+            copy_windows=self.copy_windows[first:stop],
+            hide_starts=self.hide_starts[first:stop],
+            hide_stops=self.hide_stops[first:stop],
+            row_starts=rows - rows[0],
+            read_starts=reads - reads[0],
+            read_positions=self.read_positions[reads[0] : reads[-1]],
+            read_of_token=self.read_of_token[:0],
+        )
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

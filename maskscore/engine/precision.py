@@ -70,10 +70,27 @@ _MARGIN = 0.8  # the share of the promise that the probe may use
 
 def _probe_plan(tokenizer: Tokenizer, weights: Weights, texts: int | None) -> Plan:
     items = []
-    for encoding in tokenizer.encode(list(_PROBE_TEXTS[:texts])):
+    # In capitals, they are also odd proteins.
+    spellings = (
+        tokenizer.encode([spell(t) for t in _PROBE_TEXTS[:texts]]) for spell in (str, str.upper)
+    )
+    for encoding in min(
+        spellings,
+        key=lambda each: sum(e.ids.count(tokenizer.unknown_id) for e in each) > 2 * len(each),
+    ):
         ids = np.array(encoding.ids[:_PROBE_TOKENS], np.int64) % weights.vocabulary
         items.append(Ids(ids, np.arange(len(ids)), np.arange(len(ids))))
     return make_plan(from_ids(items), tokenizer, "token", weights.longest_window)
+
+
+def longest_narrow_window(weights: Weights) -> int:
+    """Longer ones run in fp32, and no short probe could tell.
+
+    Where local attention cannot see the special tokens, other rows grow huge in their place. Which
+    rows do can turn on a rounding error, and the result then moves by whole nats.
+    """
+    reaches = [layer.reach + 1 for layer in weights.layers if layer.reach is not None]
+    return min([weights.longest_window, *reaches])
 
 
 def choose_runner(

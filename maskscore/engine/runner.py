@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,12 +30,12 @@ class Runner:
     kept_logits = 1 << 24  # at once, where a request needs them
     probe_texts: int | None = 6  # None for all of them
 
-    def __init__(self, weights: Weights, device: torch.device, arithmetic: Arithmetic) -> None:
+    def __init__(self, weights: Any, device: torch.device, arithmetic: Arithmetic) -> None:
         self.device, self.arithmetic = device, arithmetic
         self._lock = threading.Lock()
         with self.turn():
             self.ops = self._make_ops()
-            self.encoder = Encoder(weights, self.ops)
+            self.encoder = self._make_encoder(weights)
         self.budget = self._budget(weights)
         self.most_reads_with_logits = self.kept_logits // weights.vocabulary
 
@@ -52,6 +53,9 @@ class Runner:
         ops = ReferenceOps(self.device, self.arithmetic.dtype)
         ops.fallbacks.append("every op")
         return ops
+
+    def _make_encoder(self, weights: Weights) -> Encoder:
+        return Encoder(weights, self.ops)
 
     def _budget(self, weights: Weights) -> Budget:
         # Enough rows to repay a pass over the weights, and few enough to stay in cache. With deltas

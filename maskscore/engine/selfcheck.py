@@ -14,7 +14,16 @@ from maskscore.errors import first_line, report_fallback
 from maskscore.ops.batch import Batch, Layout
 from maskscore.ops.reference import HeadResult, ReferenceOps
 
-KERNELS = ("embed", "expand", "attend", "attend_reads", "project_activate", "add_norm", "head")
+KERNELS = (
+    "embed",
+    "expand",
+    "attend",
+    "attend_reads",
+    "project_activate",
+    "gate",
+    "add_norm",
+    "head",
+)
 
 # Each batch's copy lengths and least number of rows. They reach every tile shape of the kernels.
 PROBES = (((5, 13), 1), ((7, 27), 1), ((3, 99, 171), 513))
@@ -71,13 +80,16 @@ def check_kernels(encoder: Encoder, make_batch: Callable[[Layout[np.ndarray]], B
         return partial(getattr(ReferenceOps, name), ops)
 
     def checked(name: str, *arguments: Any) -> Any:
-        # The twin goes first, since a kernel may overwrite its input. The head's keeps its logits.
+        # Either may overwrite its input. The head's twin keeps its logits.
+        own = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
         expected = twin(name)(*((*arguments[:-1], True) if name == "head" else arguments))
         try:
-            if name not in failures and not agree(
-                getattr(type(ops), name)(ops, *arguments), expected
-            ):
-                failures[name] = "it disagrees with torch"
+            if name not in failures:
+                pairs = [(getattr(type(ops), name)(ops, *own), expected)]
+                if name == "add_norm" and own[1] is not None:
+                    pairs.append((own[1], arguments[1]))
+                if not all(agree(*pair) for pair in pairs):
+                    failures[name] = "it disagrees with torch"
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
@@ -86,8 +98,7 @@ def check_kernels(encoder: Encoder, make_batch: Callable[[Layout[np.ndarray]], B
 
     for name in KERNELS:
         setattr(ops, name, partial(checked, name))
-    tables = encoder.embeddings
-    for layout in probe_layouts(len(tables.words), len(tables.positions)):
+    for layout in probe_layouts(encoder.vocabulary, encoder.longest_window):
         batch = make_batch(layout)
         reads = encoder.encode(batch)
     for keep_logits in (False, True):

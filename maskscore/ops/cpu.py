@@ -1,6 +1,7 @@
 """fp32 on the CPU: oneDNN for the dense products, csrc/cpu for the rest."""
 
 import os
+from ctypes import Structure, addressof, c_int64, c_void_p
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -12,7 +13,7 @@ from maskscore.ops.batch import Batch
 from maskscore.ops.native import NativeOps, extension
 from maskscore.ops.pool import Pool
 from maskscore.ops.reference import HeadResult
-from maskscore.ops.weights import ACTIVATIONS, Embeddings, Linear, Norm
+from maskscore.ops.weights import ACTIVATIONS, Attention, Embeddings, Linear, Norm
 
 _TYPICAL_ROWS = 1024  # oneDNN chooses its weight format for a row count
 
@@ -46,6 +47,15 @@ class QuantizedDecoder(Linear):
     scales: Tensor
 
 
+class _AttendOptions(Structure):
+    """As AttendOptions in csrc/cpu/kernels.h."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in ("rotary", "read_starts", "read_rows")),
+        ("reach", c_int64),
+    )
+
+
 class CpuOps(NativeOps):
     def __init__(self, prepack: bool = True) -> None:
         """Packing the weights does not repay its time in a single pass."""
@@ -67,6 +77,8 @@ class CpuOps(NativeOps):
         return Linear(weight, linear.bias)
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
+        if embeddings.positions is None:
+            return super().embed(batch, embeddings)  # a lookup, then `add_norm`
         out, arguments = self._embed_arguments(batch, embeddings)
         self._native.embed(*arguments, torch.get_num_threads())
         return out
@@ -97,11 +109,26 @@ class CpuOps(NativeOps):
         )
         return out
 
-    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Norm) -> Tensor:
+    def gate(self, x: Tensor, activation: str) -> Tensor:
+        rows, width = len(x), x.shape[1] // 2
+        out = self._empty(rows, width)
+        self._native.gate(
+            *(self._values(x, rows, 2 * width), out.data_ptr(), rows, width),
+            *(activation_code(activation), torch.get_num_threads()),
+        )
+        return out
+
+    def begin_stream(self, x: Tensor) -> Tensor:
+        return self._empty(*x.shape).copy_(x)
+
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, norm: Norm, keeps_sum: bool = False
+    ) -> Tensor:
         rows, width = x.shape
         self._native.add_norm(
             self._values(x, rows, width),
             self._values(residual, rows, width),
+            keeps_sum,
             *self._norm_arguments(norm, width),
             rows,
             width,
@@ -109,15 +136,29 @@ class CpuOps(NativeOps):
         )
         return x
 
-    def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
+    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
         shape, width = batch.shape, qkv.shape[1] // 3
         out = self._empty(shape.rows, width)
         queries = self._values(qkv, shape.rows, 3 * width)
         keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
         starts = self._indices(batch.device.row_starts, shape.copies + 1)
+        heads, depth, rotary = attention.heads, width // attention.heads, attention.rotary
+        options = _AttendOptions(reach=-1 if attention.reach is None else attention.reach)
+        if rotary is not None:
+            options.rotary = self._values(rotary[: shape.longest], shape.longest, depth // 2, 2)
+        if attention.reads_only:
+            options.read_starts = self._indices(batch.device.read_starts, shape.copies + 1)
+            options.read_rows = self._indices(batch.device.read_rows, shape.reads)
         self._attend(
             *(queries, keys, values, 3 * width, starts, 1, starts, out.data_ptr()),
-            *(shape.copies, shape.longest, heads, width // heads, torch.get_num_threads()),
+            *(
+                shape.copies,
+                shape.longest,
+                heads,
+                depth,
+                addressof(options),
+                torch.get_num_threads(),
+            ),
         )
         return out
 
@@ -129,7 +170,7 @@ class CpuOps(NativeOps):
             *(self._values(probes, shape.reads, heads * width), rows, rows, width),
             *(self._indices(batch.device.read_starts, shape.copies + 1), heads),
             *(self._indices(batch.device.row_starts, shape.copies + 1), out.data_ptr()),
-            *(shape.copies, shape.longest, 1, width, torch.get_num_threads()),
+            *(shape.copies, shape.longest, 1, width, 0, torch.get_num_threads()),
         )
         return out
 

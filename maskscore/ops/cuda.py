@@ -12,7 +12,7 @@ from torch import Tensor
 from maskscore.ops.batch import Batch
 from maskscore.ops.native import NativeOps, extension
 from maskscore.ops.reference import HeadResult
-from maskscore.ops.weights import Embeddings, Linear, Norm
+from maskscore.ops.weights import Attention, Embeddings, Linear, Norm
 
 
 def kernels() -> ModuleType:
@@ -28,6 +28,8 @@ class CudaOps(NativeOps):
         return torch.cuda.current_stream(self.device).cuda_stream
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
+        if embeddings.positions is None:
+            return super().embed(batch, embeddings)  # a lookup, then `add_norm`
         out, arguments = self._embed_arguments(batch, embeddings)
         kernels().embed(*arguments, self.dtype == torch.float16, self.stream())
         return out
@@ -45,15 +47,26 @@ class CudaOps(NativeOps):
 
         return project_activate(x, linear.weight, linear.bias, activation)
 
-    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Norm) -> Tensor:
+    def gate(self, x: Tensor, activation: str) -> Tensor:
+        from maskscore.kernels.product import gate
+
+        return gate(x, activation)
+
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, norm: Norm, keeps_sum: bool = False
+    ) -> Tensor:
         from maskscore.kernels.norm import add_norm
 
-        return add_norm(x, residual, norm.gain, norm.shift, norm.epsilon)
+        return add_norm(x, residual, norm.gain, norm.shift, norm.epsilon, keeps_sum)
 
-    def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
+    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
         from maskscore.kernels.attention import attend
+        from maskscore.kernels.rotary import rotate
 
-        return attend(qkv, batch.device.row_starts, batch.shape.longest, heads)
+        starts, longest = batch.device.row_starts, batch.shape.longest
+        if attention.rotary is not None:
+            rotate(qkv, starts, longest, attention.rotary)
+        return attend(qkv, starts, longest, attention.heads, attention.reach)
 
     def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
         from maskscore.kernels.attention import attend_reads

@@ -93,19 +93,20 @@ class FormatOps(CpuOps):
         return out
 
     def finish_layer(
-        self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail
+        self, batch: Batch | None, context: Tensor, residual: Tensor, tail: LayerTail
     ) -> Tensor:
         deltas = batch.deltas if batch else None
         if (batch and batch.recording is not None) or not (deltas or self._direct_is_own):
-            return super().finish_layer(batch, context, x, tail)
+            return super().finish_layer(batch, context, residual, tail)
 
-        rows, width, out = len(x), len(tail.output.bias), self._empty(*x.shape)
+        rows, width, out = len(context), len(tail.output.bias), self._empty(*context.shape)
         for name, selection in self._selections(deltas, out):
             output, up, down = (
                 self._product(name, p, deltas) for p in (tail.output, tail.up, tail.down)
             )
             self._formats[name].finish_layer(
-                *(self._values(context, rows, width), self._values(x, rows, width)),
+                *(self._values(context, rows, width), self._values(residual, rows, width)),
+                tail.keeps_stream,
                 *(addressof(output), *self._norm_arguments(tail.attention_norm, width)),
                 *(addressof(up), activation_code(tail.activation)),
                 *(addressof(down), *self._norm_arguments(tail.final_norm, width)),

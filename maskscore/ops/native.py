@@ -44,6 +44,7 @@ class NativeOps(ReferenceOps):
         return gain, shift, norm.epsilon
 
     def _embed_arguments(self, batch: Batch, tables: Embeddings) -> tuple[Tensor, tuple]:
+        assert tables.positions is not None and tables.norm
         rows, width = batch.shape.sources, tables.words.shape[1]
         out = self._empty(rows, width)
         return out, (

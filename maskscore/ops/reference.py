@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskscore.ops.batch import Batch
-from maskscore.ops.weights import Embeddings, LayerTail, Linear, Norm
+from maskscore.ops.weights import Attention, Embeddings, LayerTail, Linear, Norm
 
 ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -19,6 +19,7 @@ ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
 }
 _READS_AT_ONCE = 64  # bounds the twin's logits
+KEPT_IN_TRAINING = 1 - 0.15 * 0.8  # the share of ESM's tokens
 
 
 class HeadResult(NamedTuple):
@@ -37,6 +38,21 @@ class HeadResult(NamedTuple):
         ranks, predicted = (x.new_empty(len(x), dtype=torch.int32) for _ in range(2))
         logits = x.new_empty((len(x), vocabulary), dtype=torch.float32) if keep_logits else None
         return cls(floats[0], floats[1], floats[2], ranks, predicted, logits)
+
+    @classmethod
+    def of(cls, logits: Tensor, targets: Tensor) -> "HeadResult":
+        ids, target = torch.arange(logits.shape[1], device=logits.device), targets[:, None].long()
+        own, normalizers = logits.gather(1, target), logits.logsumexp(1)
+        entropies = torch.special.entr(logits.softmax(1)).sum(1)
+        ranks = torch.where(ids < target, logits >= own, logits > own).sum(1) + 1
+        return cls(
+            own[:, 0] - normalizers,
+            normalizers,
+            entropies,
+            ranks.int(),
+            logits.argmax(1).int(),
+            logits,
+        )
 
 
 class ReferenceOps:
@@ -69,19 +85,28 @@ class ReferenceOps:
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
         """The batch's source rows."""
         words = embeddings.words.index_select(0, batch.device.source_ids)
+        if embeddings.positions is None:
+            return self.add_norm(words, None, embeddings.norm) if embeddings.norm else words
+        assert embeddings.norm
         positions = embeddings.positions.index_select(0, batch.device.source_positions)
         return _normalize(words.float() + positions, embeddings.norm).to(self.dtype)
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
         """From source rows to the rows of every copy."""
-        starts = batch.device.row_starts
-        rows = torch.arange(batch.shape.rows, dtype=torch.int32, device=self.device)
-        copy = torch.searchsorted(starts[1:-1], rows, right=True)
-        first, hide_start, hide_stop, first_masked = batch.device.copies.view(-1, 4)[copy].T
-        position = rows - starts[copy]
-        hidden = (position >= hide_start) & (position < hide_stop)
-        source = torch.where(hidden, first_masked + position - hide_start, first + position)
-        return sources.index_select(0, source * (rows < starts[-1]))
+        return sources.index_select(0, _places(batch).sources)
+
+    def make_up_for(self, batch: Batch, x: Tensor, dropped_id: int) -> Tensor:
+        """Scales each copy by the share of it that is not dropped, as ESM does. Overwrites x."""
+        places = _places(batch)
+        is_kept = (batch.device.source_ids[places.sources] != dropped_id) & places.is_real
+        kept = torch.zeros(batch.shape.copies, dtype=torch.float32, device=self.device)
+        kept.index_add_(0, places.copies, is_kept.float())
+        scales = KEPT_IN_TRAINING * batch.device.row_starts.diff() / kept.clamp(min=1)
+        return x.mul_(scales[places.copies, None])
+
+    def begin_stream(self, x: Tensor) -> Tensor:
+        """A copy in fp32, since a stream that no norm holds down grows large."""
+        return x.to(torch.float32, copy=True)
 
     def take(self, batch: Batch, x: Tensor) -> Tensor:
         """The rows that are read."""
@@ -95,12 +120,25 @@ class ReferenceOps:
     ) -> Tensor:
         return ACTIVATE[activation](self.project(batch, x, linear))
 
+    def gate(self, x: Tensor, activation: str) -> Tensor:
+        """The first half of each row, activated, times the second."""
+        values, gates = x.float().chunk(2, dim=1)
+        return (ACTIVATE[activation](values) * gates).to(self.dtype)
+
     def finish_layer(
-        self, batch: Batch | None, context: Tensor, x: Tensor, tail: LayerTail
+        self, batch: Batch | None, context: Tensor, residual: Tensor, tail: LayerTail
     ) -> Tensor:
-        x = self.add_norm(self.project(batch, context, tail.output), x, tail.attention_norm)
-        inner = self.project_activate(batch, x, tail.up, tail.activation)
-        return self.add_norm(self.project(batch, inner, tail.down), x, tail.final_norm)
+        """The next layer's input. Where the layer keeps a stream, `residual` is it, and grows."""
+        keeps = tail.keeps_stream
+        x = self.add_norm(
+            self.project(batch, context, tail.output), residual, tail.attention_norm, keeps
+        )
+        if tail.is_gated:
+            inner = self.gate(self.project(batch, x, tail.up), tail.activation)
+        else:
+            inner = self.project_activate(batch, x, tail.up, tail.activation)
+        change = self.project(batch, inner, tail.down)
+        return self.add_norm(change, residual if keeps else x, tail.final_norm, keeps)
 
     def project_heads(self, x: Tensor, weight: Tensor) -> Tensor:
         """x[reads, heads * inputs] through one weight[inputs, outputs] per head."""
@@ -108,15 +146,23 @@ class ReferenceOps:
         by_head = torch.bmm(x.view(-1, heads, inputs).transpose(0, 1), weight)
         return by_head.transpose(0, 1).flatten(1).contiguous()
 
-    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Norm) -> Tensor:
-        """May overwrite x."""
-        total = x.float() if residual is None else x.float() + residual
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, norm: Norm, keeps_sum: bool = False
+    ) -> Tensor:
+        """May overwrite x. With `keeps_sum`, the residual is fp32, and becomes the sum."""
+        total = x.float()
+        if residual is not None:
+            total = residual.add_(total) if keeps_sum else total + residual
         return _normalize(total, norm).to(self.dtype)
 
-    def attend(self, batch: Batch, qkv: Tensor, heads: int) -> Tensor:
-        """Every row attends to the rows of its copy. Queries arrive scaled."""
+    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
+        """Every row attends to the rows of its copy. Queries arrive scaled. May overwrite qkv."""
         queries, keys, values = qkv.chunk(3, dim=1)
-        return _attend(queries, keys, values, batch.host.row_starts, batch.host.row_starts, heads)
+        if attention.rotary is not None:
+            turns = torch.view_as_complex(attention.rotary)[_places(batch).positions, None]
+            queries, keys = (_rotate(x, turns) for x in (queries, keys))
+        starts = batch.host.row_starts
+        return _attend(queries, keys, values, starts, starts, attention.heads, attention.reach)
 
     def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
         """Each of probes[reads, heads * width] attends to its copy of x, as keys and as values."""
@@ -126,21 +172,39 @@ class ReferenceOps:
 
     def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
         result = HeadResult.empty(x, len(decoder.bias), keep_logits)
-        ids = torch.arange(len(decoder.bias), device=self.device)
         weight = decoder.weight.float()
         for start in range(0, len(x), _READS_AT_ONCE):
             part = slice(start, start + _READS_AT_ONCE)
-            target = targets[part, None].long()
             logits = F.linear(x[part].float(), weight, decoder.bias)
-            own = logits.gather(1, target)
-            result.normalizers[part] = logits.logsumexp(1)
-            result.logprobs[part] = own[:, 0] - result.normalizers[part]
-            result.entropies[part] = torch.special.entr(logits.softmax(1)).sum(1)
-            result.ranks[part] = torch.where(ids < target, logits >= own, logits > own).sum(1) + 1
-            result.predicted[part] = logits.argmax(1)
-            if result.logits is not None:
-                result.logits[part] = logits
+            for field, values in zip(result, HeadResult.of(logits, targets[part]), strict=True):
+                if field is not None:
+                    field[part] = values
         return result
+
+
+class _Places(NamedTuple):
+    """For each row of a batch. Rows that only pad it get valid indices."""
+
+    copies: Tensor
+    positions: Tensor
+    sources: Tensor
+    is_real: Tensor
+
+
+def _places(batch: Batch) -> _Places:
+    starts = batch.device.row_starts
+    rows = torch.arange(batch.shape.rows, dtype=torch.int32, device=starts.device)
+    copy = torch.searchsorted(starts[1:-1], rows, right=True)
+    first, hide_start, hide_stop, first_masked = batch.device.copies.view(-1, 4)[copy].T
+    position, is_real = rows - starts[copy], rows < starts[-1]
+    hidden = (position >= hide_start) & (position < hide_stop)
+    source = torch.where(hidden, first_masked + position - hide_start, first + position)
+    return _Places(copy, position * is_real, source * is_real, is_real)
+
+
+def _rotate(x: Tensor, turns: Tensor) -> Tensor:
+    pairs = x.float().contiguous().view(len(x), -1, turns.shape[-1], 2)
+    return torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(1).to(x.dtype)
 
 
 def _normalize(x: Tensor, norm: Norm) -> Tensor:
@@ -154,6 +218,7 @@ def _attend(
     query_starts: np.ndarray,
     key_starts: np.ndarray,
     heads: int,
+    reach: int | None = None,
 ) -> Tensor:
     out = queries.new_zeros(queries.shape)
     depth = queries.shape[1] // heads
@@ -167,7 +232,11 @@ def _attend(
             rows.float().reshape(count, -1, heads, depth).transpose(1, 2)
             for rows in (queries[asking], keys[asked], values[asked])
         )
-        mixed = F.scaled_dot_product_attention(q, k, v, scale=1.0)
+        seen = None
+        if reach is not None:
+            positions = torch.arange(k.shape[2], device=k.device)
+            seen = (positions[:, None] - positions).abs() <= reach
+        mixed = F.scaled_dot_product_attention(q, k, v, seen, scale=1.0)
         out[asking] = mixed.transpose(1, 2).reshape(-1, heads * depth)
         first += count
     return out

@@ -24,8 +24,17 @@ class Norm:
 @dataclass(frozen=True, eq=False)
 class Embeddings:
     words: Tensor  # [vocabulary, width]
-    positions: Tensor  # [longest window, width]
-    norm: Norm
+    positions: Tensor | None  # [longest window, width]
+    norm: Norm | None
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    heads: int
+    # [positions, depth / 2, 2]: the cosine and sine that turn each pair of neighbouring channels.
+    rotary: Tensor | None = None
+    reach: int | None = None  # how far a row sees, each way
+    reads_only: bool = False  # the other rows of the result may be left unwritten
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +47,5 @@ class LayerTail:
     activation: str
     down: Linear
     final_norm: Norm
+    is_gated: bool = False
+    keeps_stream: bool = False

@@ -32,8 +32,8 @@ class HostLoop:
         self._last_steps = np.diff(chains.free_starts).astype(np.int64) * rules.sweeps
         self._is_known = np.zeros(len(chains.ids), bool)
         with runner.turn():
-            words = runner.encoder.embeddings.words
-            self._reads = words.new_empty((len(chains.ids), words.shape[1]))
+            shape = len(chains.ids), runner.encoder.read_width
+            self._reads = torch.empty(shape, dtype=runner.arithmetic.dtype, device=runner.device)
         self.refusals = 0
 
     def run(self, advance: Callable[[int], None]) -> None:

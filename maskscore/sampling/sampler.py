@@ -23,7 +23,8 @@ from maskscore.sampling.host_loop import HostLoop, MetropolisLoop
 from maskscore.sampling.options import Start, Vocabulary
 from maskscore.sampling.samples import Interrupted, Samples
 
-_HOST_BLOCK_ROWS = 1 << 15  # bounds the kept predictions: 100 MB for bert-base
+_HOST_BLOCK_ROWS = 1 << 15
+_KEPT_VALUES = 1 << 26  # of a block's predictions
 _draws_on_device: WeakKeyDictionary[Runner, bool] = WeakKeyDictionary()
 
 
@@ -127,14 +128,17 @@ class Sampler:
         row_starts = running_total(
             [len(self._starts[i].ids) + sum(map(len, self._frame)) for i in order]
         )
-        runner, first = self._engine.runner, 0
+        runner, first = self._engine.runner_for(int(np.diff(row_starts).max())), 0
         while first < len(order):
             on_device = not self._is_metropolis and _can_draw_on_device(runner)
             if on_device:
                 stop = fitting(row_starts, first, runner.budget.rows)
                 stop = min(stop, first + max(runner.most_reads_with_logits, 1))
             else:
-                stop = fitting(row_starts, first, max(runner.budget.rows, _HOST_BLOCK_ROWS))
+                rows = max(runner.budget.rows, _HOST_BLOCK_ROWS)
+                stop = fitting(
+                    row_starts, first, min(rows, _KEPT_VALUES // runner.encoder.read_width)
+                )
             chains = self._run_block(runner, order[first:stop], on_device, advance)
             if chains is None:
                 rows = int(row_starts[stop] - row_starts[first])

@@ -9,12 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from maskscore.corpus.documents import Document, Reader
+from maskscore.corpus.documents import Document
 from maskscore.errors import MaskscoreError
 from maskscore.studies.workspace import Workspace
 
 ABOUT = ("author", "title")
 _NO_AUTHOR = ("anonymous", "unknown", "various", "n/a", "none")
+
+
+def slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-")[:60] or "corpus"
 
 
 def named(corpora: Any) -> dict[str, Any]:
@@ -29,7 +33,7 @@ def named(corpora: Any) -> dict[str, Any]:
             name, _, path = os.fspath(each).partition("=")
             if not path or "/" in name or os.path.exists(each):
                 path = os.fspath(each)
-                name = re.sub(r"\W+", "-", Path(path).name.split(".")[0]).strip("-") or "corpus"
+                name = slug(Path(path).name.split(".")[0])
             found.setdefault(name, []).append(path)
     if not found:
         raise MaskscoreError("Give at least one corpus, as NAME=PATH.")
@@ -77,13 +81,13 @@ class Split:
     """
 
     def __init__(
-        self, space: Workspace, corpora: dict[str, Any], reader: Reader, share: float, seed: int
+        self, space: Workspace, corpora: Mapping[str, Iterable[Document]], share: float, seed: int
     ) -> None:
         self._space, self._seed = space, seed
         self._held: dict[str, set[str]] = {}
         digests, texts = {}, set()
-        for name, inputs in corpora.items():
-            tally, groups = Tally(name, reader.documents(inputs, ABOUT)), set()
+        for name, documents in corpora.items():
+            tally, groups = Tally(name, documents), set()
             # Copied, since a stream can be read only once.
             with space.writing(), self._copy(name).open("w", encoding="utf-8") as file:
                 for document in tally:

@@ -18,7 +18,9 @@ def _shown(value: Any) -> Any:
 
 
 def _figure(value: float | None, form: str) -> str:
-    return "–" if value is None or not math.isfinite(value) else format(value, form).replace("-", "−")
+    return (
+        "–" if value is None or not math.isfinite(value) else format(value, form).replace("-", "−")
+    )
 
 
 def _shade(share: float | None) -> str:

@@ -37,11 +37,20 @@ def unfolded_offsets(text: str) -> np.ndarray:
     return np.arange(len(widths), dtype=np.int32).repeat(widths)
 
 
+def _breaks(text: str) -> re.Pattern[str]:
+    return _PARAGRAPH_BREAK if splitting.is_wrapped(text.splitlines()) else _LINE_BREAK
+
+
+def unwrap(text: str) -> str:
+    """With each paragraph on one line."""
+    paragraphs = (splitting.tidy(each.strip()) for each in _breaks(text).split(text))
+    return "\n".join(filter(None, paragraphs))
+
+
 def is_quoted(text: str) -> np.ndarray:
     """For each character, whether it is inside quotation marks, or is one. A heuristic."""
     text, inside, start = text.translate(_ONE_FOR_ONE), np.zeros(len(text), bool), 0
-    breaks = _PARAGRAPH_BREAK if splitting.is_wrapped(text.splitlines()) else _LINE_BREAK
-    for end in (*(found.end() for found in breaks.finditer(text)), len(text)):
+    for end in (*(found.end() for found in _breaks(text).finditer(text)), len(text)):
         for quotation in _QUOTATION.finditer(text, start, end):
             inside[quotation.start() : quotation.end()] = True
         start = end

@@ -92,6 +92,8 @@ class Workspace:
             try:
                 held = FileLock(self.path / ".lock").acquire(blocking=wait)
             except Timeout:
-                raise MaskscoreError(f"Another run is writing to {self.path}. Wait for it.") from None
+                raise MaskscoreError(
+                    f"Another run is writing to {self.path}. Wait for it."
+                ) from None
         with held:
             yield

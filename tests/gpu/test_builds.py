@@ -36,6 +36,8 @@ def test_triton_kernels_compile(reports, architecture):
     assert {k["kernel"] for k in kernels} == {
         *WITH_PRODUCTS,
         "_add_norm",
+        "_gate",
+        "_rotate",
         "_target_logits",
         "_merge",
     }

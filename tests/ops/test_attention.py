@@ -1,6 +1,13 @@
 import pytest
+import torch
+
+from maskscore.ops.weights import Attention
 
 LENGTHS = [[1, 16, 3], [17, 5, 32], [2, 65, 131]]
+
+
+def both(case, batch, qkv, attention):
+    return [ops.attend(batch, qkv.clone(), attention) for ops in (case.ops, case.twin)]
 
 
 @pytest.mark.parametrize("lengths", LENGTHS, ids=str)
@@ -8,7 +15,20 @@ LENGTHS = [[1, 16, 3], [17, 5, 32], [2, 65, 131]]
 def test_attend(case, lengths, heads, depth):
     batch = case.batch(lengths)
     qkv = case.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
-    case.assert_close(case.ops.attend(batch, qkv, heads), case.twin.attend(batch, qkv, heads))
+    case.assert_close(*both(case, batch, qkv, Attention(heads)))
+
+
+@pytest.mark.parametrize("reads_only", [False, True])
+@pytest.mark.parametrize(
+    ("heads", "depth", "reach"), [(2, 64, 64), (3, 16, None), (2, 26, 3), (1, 6, 0)]
+)
+def test_rotary_and_local_attention(case, heads, depth, reach, reads_only):
+    batch = case.batch([2, 66, 149])
+    qkv = case.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
+    angles = case.floats(149, depth // 2, scale=3).to(qkv.device)
+    turns = torch.stack([angles.cos(), angles.sin()], -1)
+    found = both(case, batch, qkv, Attention(heads, turns, reach, reads_only))
+    case.assert_close(*(case.twin.take(batch, x) if reads_only else x for x in found))
 
 
 @pytest.mark.parametrize("lengths", LENGTHS[::2], ids=str)
@@ -23,4 +43,4 @@ def test_attend_reads(case, lengths, heads, width):
 def test_huge_scores_do_not_overflow(case):
     batch = case.batch([70])
     qkv = case.rows(70, 48, scale=200)
-    case.assert_close(case.ops.attend(batch, qkv, 1), case.twin.attend(batch, qkv, 1))
+    case.assert_close(*both(case, batch, qkv, Attention(1)))

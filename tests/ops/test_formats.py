@@ -9,7 +9,7 @@ from maskscore.ops.arithmetic import INT16, Arithmetic
 from maskscore.ops.batch import Deltas
 from maskscore.ops.formats import FormatOps
 from maskscore.ops.native import extension
-from maskscore.ops.weights import ACTIVATIONS, LayerTail, Linear
+from maskscore.ops.weights import ACTIVATIONS, Attention, LayerTail, Linear
 from tests.ops.conftest import Case
 
 SETS = extension().instruction_sets
@@ -93,11 +93,10 @@ def test_a_rows_bits_depend_on_no_other_row_or_thread(plain):
         torch.set_num_threads(threads)
 
 
-def tails(case, width, inner):
-    output, up, down = (
-        linear_of(case, *s) for s in ((width, width), (inner, width), (width, inner))
-    )
-    tail = LayerTail(output, case.norm(width), up, "gelu", down, case.norm(width))
+def tails(case, width, inner, modern=False):
+    sizes = (width, width), (inner * (1 + modern), width), (width, inner)
+    output, up, down = (linear_of(case, *each) for each in sizes)
+    tail = LayerTail(output, case.norm(width), up, "gelu", down, case.norm(width), modern, modern)
     pack = case.ops.pack
     return replace(tail, output=pack(output), up=pack(up), down=pack(down))
 
@@ -107,9 +106,16 @@ def step_by_step(ops, batch, context, x, tail):
 
 
 @pytest.mark.parametrize("rows", [1, 37, 401])
-def test_a_fused_layer_equals_its_steps(plain, rows):
-    arguments = (None, plain.rows(rows, 52), plain.rows(rows, 52), tails(plain, 52, 141))
-    assert torch.equal(plain.ops.finish_layer(*arguments), step_by_step(plain.ops, *arguments))
+@pytest.mark.parametrize("modern", [False, True])
+def test_a_fused_layer_equals_its_steps(plain, rows, modern):
+    context, residual, tail = (
+        plain.rows(rows, 52),
+        plain.rows(rows, 52),
+        tails(plain, 52, 141, modern),
+    )
+    expected = step_by_step(plain.ops, None, context, other := residual.clone(), tail)
+    assert torch.equal(plain.ops.finish_layer(None, context, residual, tail), expected)
+    assert torch.equal(residual, other)
 
 
 def delta_batches(case, bases, rows):
@@ -144,19 +150,20 @@ def test_a_fused_layer_of_deltas_equals_its_steps(with_deltas):
 
 @pytest.mark.parametrize("lengths", [[1, 16, 3], [2, 65, 131], [512]], ids=str)
 @pytest.mark.parametrize(("heads", "depth"), [(2, 64), (3, 26), (1, 150)])
-def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, depth):
-    batch = int16.batch(lengths)
+@pytest.mark.parametrize("reach", [None, 7])
+def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, depth, reach):
+    batch, attention = int16.batch(lengths), Attention(heads, reach=reach)
     qkv = int16.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
-    expected = int16.twin.attend(batch, qkv, heads)
+    expected = int16.twin.attend(batch, qkv, attention)
     step = torch.finfo(torch.float16).eps * qkv.abs().max().item()
-    torch.testing.assert_close(int16.ops.attend(batch, qkv, heads), expected, rtol=0, atol=step)
+    torch.testing.assert_close(int16.ops.attend(batch, qkv, attention), expected, rtol=0, atol=step)
 
 
 @pytest.mark.parametrize("column", [3, 70, 140])
 def test_int16_attention_keeps_nan(int16, column):
     qkv = int16.rows(20, 192)
     qkv[5, column] = torch.nan
-    assert int16.ops.attend(int16.batch([20]), qkv, 1)[5].isnan().any()
+    assert int16.ops.attend(int16.batch([20]), qkv, Attention(1))[5].isnan().any()
 
 
 @pytest.mark.parametrize(("reads", "vocabulary", "width"), [(1, 5, 3), (67, 1601, 200)])

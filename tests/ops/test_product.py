@@ -34,3 +34,10 @@ def test_products_without_onednn(monkeypatch):
     ops, linear = cpu.CpuOps(), Linear(torch.eye(5), torch.ones(5))
     assert "BLAS" in ops.kernels
     assert torch.equal(ops.project(None, torch.eye(5), ops.pack(linear)), torch.eye(5) + 1)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("width", [3, 77, 1152])
+def test_gate(case, activation, width):
+    x = case.rows(19, 2 * width)
+    case.assert_close(case.ops.gate(x, activation), case.twin.gate(x, activation))

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -26,7 +27,12 @@ from maskscore.ops.weights import Embeddings, Linear, Norm
 from tests.support.batches import random_layout
 
 SHARED_BYTES = {80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
-SHAPES = {"bert-base": (768, 12, 30522), "xlm-roberta-large": (1024, 16, 250002)}
+SHAPES = {
+    "bert-base": (768, 12, 30522),
+    "xlm-roberta-large": (1024, 16, 250002),
+    "modernbert-base": (768, 12, 30522),  # with BERT's vocabulary, whose head is compiled already
+    "esm2-8m": (320, 20, 33),
+}
 META = torch.device("meta")
 
 
@@ -54,14 +60,25 @@ def pretend(architecture, loaded):
     cuda.CudaOps.stream = lambda self: 0
 
 
-def empty_weights(width, heads, vocabulary):
+def empty_weights(model, width, heads, vocabulary):
     def linear(outputs=width, inputs=width):
         return Linear(torch.empty(outputs, inputs), torch.empty(outputs))
 
     norm, decoder = Norm(torch.empty(width), torch.empty(width), 1e-5), linear(vocabulary)
     layer = Layer(*[linear()] * 4, norm, linear(4 * width), linear(width, 4 * width), norm)
     tables = Embeddings(decoder.weight, torch.empty(512, width), norm)
-    return Weights(heads, "gelu", "gelu", tables, [layer] * 3, linear(), norm, decoder)
+    weights = Weights(heads, "gelu", "gelu", tables, [layer] * 3, linear(), norm, decoder)
+    if model in ("bert-base", "xlm-roberta-large"):
+        return weights
+    layer, tables = (
+        replace(layer, frequencies=torch.ones(width // heads // 2)),
+        replace(tables, positions=None),
+    )
+    weights = replace(weights, embeddings=tables, keeps_stream=True, rotary_positions=512)
+    if model == "esm2-8m":
+        return replace(weights, layers=[layer] * 3, first_norm=norm, dropped_id=32)
+    layer = replace(layer, up=linear(2304), down=linear(width, 1152))
+    return replace(weights, layers=[layer, replace(layer, reach=64), layer], is_gated=True)
 
 
 def forward(encoder, layout):
@@ -87,7 +104,7 @@ def main(architecture):
     pretend(architecture, loaded)
     for model, sizes in SHAPES.items():
         for dtype in (torch.float16, torch.float32):
-            encoder = Encoder(empty_weights(*sizes), cuda.CudaOps(META, dtype))
+            encoder = Encoder(empty_weights(model, *sizes), cuda.CudaOps(META, dtype))
             for layout in probe_layouts(sizes[-1], 512):
                 forward(encoder, layout)
             probed = len(loaded)

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
-FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert")
+FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "albert", "esm", "modernbert")
 LIMIT = 40
 WORDS = ("the", "keys", "to", "are", "on", "table", "cab", "in", "et", "lost", "is", "did")
 CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation
@@ -14,7 +14,7 @@ TEXTS = ["The keys to the cabinet are on the table.", "She didn't.", "a"]
 
 
 def make_tokenizer(family):
-    if family in ("bert", "distilbert"):
+    if "roberta" not in family:
         pieces = [*WORDS, *CHARACTERS]
         names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces, *(f"##{p}" for p in pieces)]
         return transformers.BertTokenizer(vocab={name: i for i, name in enumerate(names)})
@@ -46,6 +46,23 @@ def make_model(family, tokenizer, layers=3, width=52, heads=2, inner=76, **setti
         vocab_size=len(tokenizer),
         max_position_embeddings=LIMIT + (2 if "roberta" in family else 0),
     )
+    special = dict(pad_token_id=tokenizer.pad_token_id, eos_token_id=None, bos_token_id=None)
+    sizes |= {
+        "albert": dict(embedding_size=22),
+        "esm": dict(
+            position_embedding_type="rotary",
+            token_dropout=True,
+            mask_token_id=tokenizer.mask_token_id,
+            **special,
+        ),
+        "modernbert": dict(
+            local_attention=10,
+            global_attn_every_n_layers=2,
+            cls_token_id=None,
+            sep_token_id=None,
+            **special,
+        ),
+    }.get(family, {})
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **sizes | settings)
     model = transformers.AutoModelForMaskedLM.from_config(config).eval()

@@ -159,11 +159,18 @@ def _prepare(
 
 
 def _seconds(
-    space: Workspace, names: list[str], side: str, model: Model, window: int, shards: int,
+    space: Workspace,
+    names: list[str],
+    side: str,
+    model: Model,
+    window: int,
+    shards: int,
     sampled_rows: int,
 ) -> float:
     left = sum(
-        estimate.rows_left(passages_file(space, name), side, scores_folder(space, name, side), window)
+        estimate.rows_left(
+            passages_file(space, name), side, scores_folder(space, name, side), window
+        )
         for name in names
     )
     rate = estimate.seconds_per_row(model, passages_file(space, names[0]), window)
@@ -171,14 +178,29 @@ def _seconds(
 
 
 def _samples(
-    models: dict[str, Model], chains: int, length: int, sweeps: int, seed: int, progress: bool | None
+    models: dict[str, Model],
+    chains: int,
+    length: int,
+    sweeps: int,
+    seed: int,
+    progress: bool | None,
 ) -> pa.Table:
     rows = []
     for side, model in models.items() if chains else ():
         drawn = model.sample(chains, length=length, sweeps=sweeps, seed=seed, progress=progress)
         rows += [
-            {"model": side, "chain": chain, "text": text, "dialogue": typography.has_quotation(text)}
+            {
+                "model": side,
+                "chain": chain,
+                "text": text,
+                "dialogue": typography.has_quotation(text),
+            }
             for chain, text in enumerate(drawn.texts)
         ]
-    fields = {"model": pa.string(), "chain": pa.int64(), "text": pa.string(), "dialogue": pa.bool_()}
+    fields = {
+        "model": pa.string(),
+        "chain": pa.int64(),
+        "text": pa.string(),
+        "dialogue": pa.bool_(),
+    }
     return pa.Table.from_pylist(rows, pa.schema(fields))

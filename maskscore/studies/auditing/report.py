@@ -62,7 +62,11 @@ def _corpus(tables: Tables, name: str) -> dict[str, Any]:
 def _samples(tables: Tables, side: str) -> dict[str, Any] | None:
     rows = tables.query("select * from samples where model = ? order by chain", side).to_pylist()
     hits = sum(row["dialogue"] for row in rows)
-    return {"rows": rows, "share": hits / len(rows), "bounds": wilson(hits, len(rows))} if rows else None
+    return (
+        {"rows": rows, "share": hits / len(rows), "bounds": wilson(hits, len(rows))}
+        if rows
+        else None
+    )
 
 
 def write_report(

@@ -1,15 +1,9 @@
-"""Intervals and tests with the document as the unit, since its words are not independent."""
+"""Tests with the document as the unit, since its words are not independent."""
 
 import numpy as np
 from scipy import stats
 
-from maskscore.studies.intervals import CONFIDENCE
-
-
-def interval(mean: np.ndarray, error: np.ndarray, documents: np.ndarray) -> np.ndarray:
-    """[2, ...]: NaN where there is only one document."""
-    reach = stats.t.ppf((1 + CONFIDENCE) / 2, documents - 1) * error
-    return np.array([mean - reach, mean + reach])
+from maskscore.studies.intervals import interval
 
 
 def word_tests(

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from maskscore.errors import MaskscoreError, first_line
 from maskscore.studies.auditing import statistics
 from maskscore.studies.auditing.passages import CENSUS, SIDES
+from maskscore.studies.intervals import interval
 from maskscore.studies.workspace import Workspace
 
 _MEMORY = "1GB"
@@ -61,7 +62,7 @@ class Tables:
         return self._database.read_parquet(names, hive_partitioning=False)
 
     def query(self, sql: str, *values: Any) -> pa.Table:
-        return self._database.execute(sql, values).to_arrow_table()
+        return self._database.sql(sql, params=list(values)).to_arrow_table()
 
     def write(self, name: str, table: str | pa.Table) -> None:
         with self._space.replacing(f"{name}.parquet") as path:
@@ -130,7 +131,7 @@ class Tables:
         columns = {name: found[name] for name in found.column_names[:5]}
         for name, x in (("accuracy", "correct"), ("logprob", "logprob")):
             mean, error = (found[column].to_numpy() for column in (x, f"{x}_error"))
-            bounds = statistics.interval(mean, error, found["documents"].to_numpy())
+            bounds = interval(mean, error, found["documents"].to_numpy())
             if name == "accuracy":
                 bounds = bounds.clip(np.where(found["model"].to_numpy() == "full - base", -1, 0), 1)
             columns |= {name: mean, f"{name}_low": bounds[0], f"{name}_high": bounds[1]}

@@ -12,12 +12,12 @@ from typing import Any
 import transformers
 from accelerate import PartialState
 
-from maskscore.checkpoint.automodel import from_pretrained, longest_window, quietly
+from maskscore.checkpoint.automodel import from_pretrained, longest_window, masked_model, quietly
 from maskscore.corpus.documents import Reader
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
 from maskscore.progress import Progress
-from maskscore.studies.corpora import Split, named
+from maskscore.studies.corpora import ABOUT, Split, named
 from maskscore.studies.training import vocabulary as vocabularies
 from maskscore.studies.training.loop import run_trainer
 from maskscore.studies.training.presets import LEARNING_RATE_FROM_CHECKPOINT, PRESETS, Preset
@@ -98,7 +98,8 @@ def train(
             if not space.record().get("prepared"):
                 space.note(settings=None, corpora=None)  # nothing is lost by starting over
             space.agree("settings", settings)
-            _prepare(space, Split(space, corpora, reader, holdout, seed), given_tokenizer, settings)
+            documents = {name: reader.documents(inputs, ABOUT) for name, inputs in corpora.items()}
+            _prepare(space, Split(space, documents, holdout, seed), given_tokenizer, settings)
         state.wait_for_everyone()
         if "result" not in space.record():
             with space.writing():
@@ -120,16 +121,20 @@ def _recipe(preset: Preset, given: dict[str, Any]) -> Preset:
 
 
 def _given_tokenizer(name: str | None) -> Any:
-    tokenizer = from_pretrained(transformers.AutoTokenizer, name) if name else None
+    tokenizer = from_pretrained("AutoTokenizer", name) if name else None
     if tokenizer is not None and None in (tokenizer.mask_token, tokenizer.pad_token):
-        raise MaskscoreError(f"{name} has no mask or padding token. Use a masked model's tokenizer.")
+        raise MaskscoreError(
+            f"{name} has no mask or padding token. Use a masked model's tokenizer."
+        )
     return tokenizer
 
 
 def _continued(name: str, length: int) -> Any:
-    model = from_pretrained(transformers.AutoModelForMaskedLM, name, dtype="float32")
+    model = masked_model(name)
     if length > (longest := longest_window(model)):
-        raise MaskscoreError(f"{name} takes {longest} tokens at once. Set --length to that or less.")
+        raise MaskscoreError(
+            f"{name} takes {longest} tokens at once. Set --length to that or less."
+        )
     return model
 
 
@@ -141,7 +146,9 @@ def _prepare(space: Workspace, split: Split, tokenizer: Any, settings: dict[str,
     if "result" in space.record() or (space.work / "ids").exists():
         return
     if tokenizer is None:
-        tokenizer = vocabularies.learn_vocabulary(texts(), settings["vocabulary"], settings["cased"])
+        tokenizer = vocabularies.learn_vocabulary(
+            texts(), settings["vocabulary"], settings["cased"]
+        )
     if not settings["checkpoint"]:
         tokenizer.model_max_length = settings["length"]
     with space.replacing(space.work / "ids") as path:
@@ -172,7 +179,7 @@ def _new_model(recipe: Preset, tokenizer: Any) -> Any:
 
 
 def _train(space: Workspace, model: Any, recipe: Preset, seed: int, progress: Progress) -> None:
-    tokenizer = from_pretrained(transformers.AutoTokenizer, str(space.path))
+    tokenizer = from_pretrained("AutoTokenizer", str(space.path))
     model = model or _new_model(recipe, tokenizer)
     count = recipe.tokens // (recipe.batch * recipe.length) * recipe.batch
     sequences = Sequences(space.work / "ids", tokenizer, recipe.length, count)

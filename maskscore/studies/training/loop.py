@@ -43,7 +43,12 @@ class _Watcher(transformers.TrainerCallback):
 
 
 def run_trainer(
-    model: Any, tokenizer: Any, sequences: Any, preset: Preset, seed: int, folder: Path,
+    model: Any,
+    tokenizer: Any,
+    sequences: Any,
+    preset: Preset,
+    seed: int,
+    folder: Path,
     progress: Progress,
 ) -> list[dict[str, float]]:
     """Returns the loss along the way."""
@@ -63,7 +68,9 @@ def run_trainer(
     arguments = transformers.TrainingArguments(
         str(folder),
         use_cpu=kind == "cpu",
-        bf16=torch.cuda.is_bf16_supported(False) if kind == "cuda" else kind == "cpu" and cpu_has_bf16(),
+        bf16=torch.cuda.is_bf16_supported(False)
+        if kind == "cuda"
+        else kind == "cpu" and cpu_has_bf16(),
         max_steps=steps,
         per_device_train_batch_size=at_once,
         gradient_accumulation_steps=own // at_once,

@@ -1,0 +1,137 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from maskscore import studies
+from maskscore.cli import corpus, options, output
+from maskscore.display import printable
+
+genre = Typer(help="One character-level model for each genre or author.", rich_markup_mode=None)
+Only = Annotated[list[str] | None, Option(help="Take only this genre. Repeat for more.")]
+
+
+@genre.command()
+def train(
+    corpora: options.Corpora,
+    path: options.Folder,
+    by: Annotated[
+        str | None, Option(help="A model for each value of this column. Default: for each corpus.")
+    ] = None,
+    only: Only = None,
+    characters: Annotated[int, Option(help="Each model's budget.")] = 50_000_000,
+    width: Annotated[int, Option(help="Of each layer.")] = 512,
+    layers: Annotated[int, Option(help="Of the LSTM.")] = 2,
+    holdout: Annotated[
+        float, Option(help="The share of each genre's authors or books to hold out.")
+    ] = 0.0,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    format: corpus.Format = None,
+    encoding: options.Encoding = "utf-8",
+    text_column: options.TextColumn = "text",
+    by_line: options.ByLine = False,
+    progress: corpus.Progress = False,
+) -> None:
+    """Train an LSTM on each genre."""
+    results = studies.train_genres(
+        corpora,
+        path,
+        by=by,
+        only=only or (),
+        characters=characters,
+        width=width,
+        layers=layers,
+        holdout=holdout,
+        seed=seed,
+        device=device,
+        progress=progress or None,
+        format=format,
+        encoding=encoding,
+        text_column=text_column,
+        by_line=by_line,
+    )
+    output.show(results.to_pylist())
+
+
+@genre.command()
+def sample(
+    folder: Annotated[Path, Argument(help="From `genre train`.")],
+    only: Only = None,
+    n: Annotated[int, Option("--samples", "-n", help="From each genre.")] = 1,
+    length: Annotated[int, Option(help="Characters to write.")] = 1000,
+    temperature: Annotated[float, Option(help="0 takes the first choice.")] = 0.75,
+    opening: Annotated[str, Option(help="A text to go on from.")] = "",
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    path: options.Output = None,
+) -> None:
+    """Write text in each genre, and measure it."""
+    output.check_output(path)
+    samples, summary = studies.sample_genres(
+        folder,
+        only or (),
+        n=n,
+        length=length,
+        temperature=temperature,
+        opening=opening,
+        seed=seed,
+        device=device,
+    )
+    if output.wants_table(path):
+        for row in samples.to_pylist():
+            print(printable(f"[{row['genre']}]\n{row['text']}\n"))
+    else:
+        output.write_records(samples.to_pylist(), path)
+    output.print_table(summary.to_pylist(), sys.stderr)
+
+
+@genre.command()
+def classify(
+    inputs: Annotated[
+        list[str], Argument(help="Texts. As GENRE=PATH, they also give an accuracy.")
+    ],
+    models: Annotated[
+        list[str],
+        Option(help="A folder from `genre train`; or, repeated, NAME=PATH of masked models."),
+    ],
+    passages: Annotated[
+        bool, Option("--passages", help="A row for each passage, not each document.")
+    ] = False,
+    sample: Annotated[float, Option(help="Read only this share of each document.")] = 1.0,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    format: corpus.Format = None,
+    encoding: options.Encoding = "utf-8",
+    text_column: options.TextColumn = "text",
+    by_line: options.ByLine = False,
+    path: options.Output = None,
+    progress: corpus.Progress = False,
+) -> None:
+    """Attribute texts to the model that needs the fewest bits per character."""
+    output.check_output(path)
+    found = studies.classify_genres(
+        models[0] if len(models) == 1 else models,
+        inputs,
+        sample=sample,
+        seed=seed,
+        device=device,
+        progress=progress or None,
+        format=format,
+        encoding=encoding,
+        text_column=text_column,
+        by_line=by_line,
+    )
+    rows = (found.passages if passages else found.documents).to_pylist()
+    if output.wants_table(path):
+        rows = [
+            {
+                "text": row.get("text") or row["title"] or f"{row['source']}, row {row['row']}",
+                "predicted": row["predicted"],
+            }
+            | {f"{name} bits": bits for name, bits in row["bits_per_character"].items()}
+            for row in rows
+        ]
+    output.show(rows, path)
+    output.print_table(found.accuracy.to_pylist(), sys.stderr)

@@ -1,0 +1,91 @@
+"""Runs any masked language model through transformers, in fp32, on the same plans and batches."""
+
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskscore.checkpoint.automodel import Foreign, quietly
+from maskscore.engine.batching import Budget
+from maskscore.engine.runner import Runner
+from maskscore.errors import MaskscoreError, first_line
+from maskscore.ops.batch import Batch
+from maskscore.ops.reference import HeadResult, ReferenceOps
+
+_ROWS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
+
+
+class _ForeignEncoder:
+    """What it gives for each read is already the logits."""
+
+    def __init__(self, foreign: Foreign, ops: ReferenceOps) -> None:
+        self._module, self._ops = foreign.module.to(ops.device), ops
+        self.read_width = foreign.vocabulary
+        ids = torch.arange(24, device=ops.device).view(2, -1) % (self.read_width - 1) + 1
+        ids = ids[:, : foreign.longest_window]
+        reads = torch.tensor([1, ids.shape[1] + 2], device=ops.device)
+        expected = self._with_whole_head(ids, reads)
+        if expected.shape[1] != self.read_width:
+            raise MaskscoreError("The model's logits do not match its vocab_size. Mend its config.")
+        # Most heads take each row by itself, and then need only the rows that are read.
+        try:
+            found = self._with_narrow_head(ids, reads)
+            self.skips_rows = found.shape == expected.shape and found.allclose(expected, atol=1e-3)
+        except MaskscoreError:
+            self.skips_rows = False
+
+    def _logits(self, ids: Tensor) -> Tensor:
+        try:
+            with quietly():
+                return self._module(
+                    input_ids=ids, attention_mask=torch.ones_like(ids), return_dict=True
+                ).logits
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # of any kind, from any model's code
+            raise MaskscoreError(
+                f"{type(self._module).__name__} failed on {ids.shape[1]} tokens: {first_line(error)}"
+            ) from error
+
+    def _with_whole_head(self, ids: Tensor, reads: Tensor) -> Tensor:
+        return self._logits(ids)[reads // ids.shape[1], reads % ids.shape[1]]
+
+    def _with_narrow_head(self, ids: Tensor, reads: Tensor) -> Tensor:
+        def keep_reads(module: Any, inputs: Any, output: Any) -> None:
+            rows = output.last_hidden_state[reads // ids.shape[1], reads % ids.shape[1]]
+            output.last_hidden_state = rows[None]
+
+        with self._module.base_model.register_forward_hook(keep_reads):
+            return self._logits(ids)[0]
+
+    def encode(self, batch: Batch) -> Tensor:
+        ids = self._ops.expand(batch, batch.device.source_ids).long()
+        forward = self._with_narrow_head if self.skips_rows else self._with_whole_head
+        row_starts, read_starts = batch.host.row_starts, batch.host.read_starts
+        first, parts = 0, []
+        # Copies of one length go together. Padding changes the results of some models.
+        for length, run in groupby(np.diff(row_starts).tolist()):
+            stop = first + len(list(run))
+            reads = batch.device.read_rows[read_starts[first] : read_starts[stop]].long()
+            copies = ids[row_starts[first] : row_starts[stop]].view(-1, length)
+            parts.append(forward(copies, reads - int(row_starts[first])))
+            first = stop
+        return torch.cat(parts)
+
+    def predict(self, reads: Tensor, targets: Tensor, keep_logits: bool) -> HeadResult:
+        result = HeadResult.of(reads, targets)
+        return result if keep_logits else result._replace(logits=None)
+
+
+class ForeignRunner(Runner):
+    def _make_encoder(self, weights: Any) -> Any:
+        self.ops.kernels = f"transformers ({type(weights.module).__name__})"
+        return _ForeignEncoder(weights, self.ops)
+
+    def _budget(self, weights: Any) -> Budget:
+        encoder: Any = self.encoder
+        rows, with_logits = _ROWS[self.device.type], max(self.kept_logits // weights.vocabulary, 1)
+        rows = rows if encoder.skips_rows else min(rows, 4 * with_logits)
+        return Budget(rows=rows, reads=min(rows, with_logits), batches=1)

@@ -1,0 +1,1 @@
+"""Echoes: how much of a story does a language model see coming?"""

@@ -1,0 +1,181 @@
+"""`echoes`: from stories to their Sui Generis scores, tables and a report."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from maskscore.corpus.documents import Reader
+from maskscore.engine.backend import find_device
+from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
+from maskscore.progress import Progress, progress_bar
+from maskscore.studies.corpora import named
+from maskscore.studies.echoing import local, results
+from maskscore.studies.echoing.questions import Answers, Judgement
+from maskscore.studies.echoing.score import sui_generis
+from maskscore.studies.echoing.server import Server
+from maskscore.studies.echoing.stories import Story, read_stories
+from maskscore.studies.workspace import Workspace
+
+_UNREADABLE_AT_FIRST = 50
+
+
+@dataclass(frozen=True)
+class Echoes:
+    path: Path
+    generations: int  # that this call needed
+    judgements: int  # at most: equal continuations are judged once
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def table(self, name: str) -> pa.Table:
+        check_choice("name", name, results.TABLES)
+        return pq.read_table(self.path / f"{name}.parquet")
+
+
+class _Run:
+    def __init__(
+        self, stories: list[Story], answers: Answers, writer: Any, judge: Any, *drawing: int
+    ):
+        self._answers, self._writer, self._judge = answers, writer, judge
+        self._asked = [(story, list(story.continuations(*drawing))) for story in stories]
+
+    def drawn(self) -> Iterator[tuple[Story, list[results.Drawn]]]:
+        for story, asked in self._asked:
+            own = []
+            for prefix, question in asked:
+                text = self._answers.get(self._writer.name, question)
+                later = [Judgement(segment, text) for segment in story.segments[prefix:]]
+                verdicts = [
+                    None if text is None else self._answers.get(self._judge.name, q) for q in later
+                ]
+                own.append(results.Drawn(prefix, question, text, verdicts))
+            yield story, own
+
+    def open_questions(self) -> tuple[dict, dict]:
+        """Continuations, and judgements. A judgement that awaits its text holds the question."""
+        unwritten: dict = {}
+        unjudged: dict = {}
+        for story, drawn in self.drawn():
+            for each in drawn:
+                text = each.question if each.text is None else each.text
+                unwritten |= dict.fromkeys([each.question] * (each.text is None))
+                for segment, verdict in zip(
+                    story.segments[each.prefix :], each.verdicts, strict=True
+                ):
+                    if verdict is None:
+                        unjudged[segment, text] = None
+        return unwritten, unjudged
+
+    def _ask(
+        self, who: Any, ask: Callable, questions: list, doing: str, progress: Progress
+    ) -> None:
+        readable: list[bool] = []
+        with progress_bar(progress, len(questions), doing, "answers") as advance:
+
+            def keep(question: tuple, answer: str | bool | None) -> None:
+                if answer is not None:
+                    self._answers.put(who.name, question, answer)
+                readable.append(answer is not None)
+                advance(1)
+                if len(readable) == _UNREADABLE_AT_FIRST and not (any(readable) or self._is_proven):
+                    raise MaskscoreError(
+                        f"{who.name} answers neither yes nor no. Choose another --judge."
+                    )
+
+            ask(questions, keep)
+
+    def finish(self, progress: Progress) -> None:
+        self._is_proven = any(
+            v is not None for _, own in self.drawn() for each in own for v in each.verdicts
+        )
+        self._ask(
+            self._writer, self._writer.write, [*self.open_questions()[0]], "Writing", progress
+        )
+        questions = [Judgement(*each) for each in self.open_questions()[1]]
+        self._ask(self._judge, self._judge.judge, questions, "Judging", progress)
+
+
+def echoes(
+    corpora: Any,
+    output: str | os.PathLike,
+    *,
+    prompt: str = "",
+    group: str | None = None,
+    model: str | None = None,
+    judge: str | None = None,
+    server: str | None = None,
+    local_judge: bool = False,
+    draws: int = 20,
+    segment_words: int = 50,
+    max_tokens: int = 1024,
+    decay: float = 0.9,
+    floor: float = 1e-6,
+    seed: int = 0,
+    concurrency: int = 4,
+    retries: int = 4,
+    timeout: float = 120.0,
+    device: str | None = None,
+    dry_run: bool = False,
+    notify: Callable[[str], None] = lambda message: None,
+    progress: Progress = None,
+    **reading: Any,
+) -> Echoes:
+    """Scores each segment of each story, as `maskscore echoes` does. The same call resumes.
+
+    corpora: stories by group, as a mapping of names to inputs, or paths that may be NAME=PATH.
+    prompt: for the stories that have no column of that name.
+    server: an OpenAI-compatible URL. Without one, `model` and `judge` run on this machine.
+    notify: is told how much work there is before it starts.
+    """
+    sui_generis([1], decay, floor)  # checks them
+    drawing = (
+        check_integer("draws", draws, 1, 1000),
+        check_integer("max_tokens", max_tokens, 8, 100_000),
+        check_integer("seed", seed, 0, 2**63 - 1),
+    )
+    limits = (
+        check_integer("concurrency", concurrency, 1, 256),
+        check_integer("retries", retries, 0, 100),
+        check_number("timeout", timeout, 0.01, 86400),
+    )
+    if server and not model:
+        raise MaskscoreError("Name the server's model with --model.")
+    place = find_device(device)
+    writer = (
+        Server(server, model, *limits)
+        if server and model
+        else local.LocalWriter(model or local.WRITER, place)
+    )
+    arbiter: Server | local.LocalJudge = local.LocalJudge(judge or local.JUDGE, place)
+    if server and model and not local_judge:
+        arbiter = Server(server, judge or model, *limits)
+    check_integer("segment_words", segment_words, 5, 200)
+    stories = read_stories(named(corpora), Reader(**reading), prompt, group, segment_words)
+
+    space = Workspace(output, "echoes")
+    with space.alone():
+        space.note()
+        with closing(Answers(space.path / "answers.sqlite")) as answers:
+            run = _Run(stories, answers, writer, arbiter, *drawing)
+            generations, judgements = map(len, run.open_questions())
+            notify(
+                f"This needs {generations:,} generations from {writer.name}, and up to "
+                f"{judgements:,} judgements from {arbiter.name}."
+            )
+            if not dry_run:
+                run.finish(progress)
+                facts = {
+                    "writer": model or local.WRITER,
+                    "judge": arbiter.name.partition(" at http")[0],
+                    "draws": draws,
+                }
+                results.write(space, run.drawn(), decay, floor, facts)
+    return Echoes(space.path, generations, judgements)

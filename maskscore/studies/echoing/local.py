@@ -1,0 +1,154 @@
+"""A writer and a judge that run on this machine, through transformers."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import groupby, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskscore.checkpoint.automodel import from_pretrained, longest_window, quietly
+from maskscore.errors import MaskscoreError
+from maskscore.studies.echoing.questions import Continuation, Judgement, Keep
+
+WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+JUDGE = "google/flan-t5-base"
+_DRAWS_AT_ONCE = 20
+_JUDGE_TOKENS = 512
+
+
+class _Local:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.name, self._device = name, device
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return from_pretrained("AutoTokenizer", self.name)
+
+    def _load(self, kind: str) -> Any:
+        return from_pretrained(f"AutoModelFor{kind}", self.name, dtype=torch.float32).to(
+            self._device
+        )
+
+    def _chat(self, *turns: str) -> list[int]:
+        """The user's turn, and perhaps the start of the reply."""
+        text, is_chat = f"{turns[0]}\n\n", bool(self._tokenizer.chat_template)
+        if is_chat:
+            turn = [{"role": "user", "content": turns[0]}]
+            text = self._tokenizer.apply_chat_template(
+                turn, add_generation_prompt=True, tokenize=False
+            )
+        return self._tokenizer(
+            text + "".join(turns[1:]), add_special_tokens=not is_chat, verbose=False
+        ).input_ids
+
+
+class LocalWriter(_Local):
+    @cached_property
+    def _model(self) -> Any:
+        return self._load("CausalLM")
+
+    def write(self, questions: Iterable[Continuation], keep: Keep) -> None:
+        for _, alike in groupby(questions, lambda question: question[:3]):
+            while batch := list(islice(alike, _DRAWS_AT_ONCE)):
+                for question, text in zip(batch, self._draw(batch[0], len(batch)), strict=True):
+                    keep(question, text)
+
+    def _draw(self, question: Continuation, count: int) -> list[str]:
+        ids = torch.tensor([self._chat(question.task, question.prefix)], device=self._device)
+        if ids.shape[1] + question.tokens > (longest := longest_window(self._model)):
+            raise MaskscoreError(
+                f"A story is too long for {self.name}, which takes {longest} tokens."
+            )
+        with quietly(), torch.random.fork_rng([]):
+            torch.manual_seed(question.own_seed)
+            drawn = self._model.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                num_return_sequences=count,
+                max_new_tokens=question.tokens,
+                min_new_tokens=min(question.tokens, 32),  # an empty one could echo nothing
+                **{
+                    "do_sample": True,
+                    "temperature": 1.0,
+                    "top_k": 0,
+                    "top_p": 1.0,
+                    "repetition_penalty": 1.0,
+                },
+            )
+        texts = self._tokenizer.batch_decode(drawn[:, ids.shape[1] :], skip_special_tokens=True)
+        return [text.strip() for text in texts]
+
+
+class LocalJudge(_Local):
+    """An entailment model, or an instructed one whose chances of "yes" and "no" are compared."""
+
+    @cached_property
+    def _model(self) -> Any:
+        config = from_pretrained("AutoConfig", self.name)
+        labels = {name.lower(): index for index, name in config.id2label.items()}
+        self._entailment = labels.get("entailment")
+        if self._entailment is not None:
+            return self._load("SequenceClassification")
+        return self._load("Seq2SeqLM" if config.is_encoder_decoder else "CausalLM")
+
+    def _stretches(self, question: Judgement) -> Iterator[Judgement]:
+        """A continuation that is too long goes in overlapping parts, so that all of it is read."""
+        tokens = self._tokenizer(
+            question.continuation,
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        frame = self._chat(question._replace(continuation="").question)
+        room, offsets = max(_JUDGE_TOKENS - len(frame), 64), tokens.offset_mapping or [(0, 0)]
+        for first in range(0, max(len(offsets) - room // 4, 1), room - room // 4):
+            end = offsets[min(first + room, len(offsets)) - 1][1]
+            yield question._replace(continuation=question.continuation[offsets[first][0] : end])
+
+    def _logits(self, ids: list[int], **more: Any) -> Tensor:
+        if len(ids) > longest_window(self._model):
+            raise MaskscoreError(f"A segment is too long for {self.name}. Split its sentences.")
+        return self._model(torch.tensor([ids], device=self._device), **more).logits[0]
+
+    @torch.no_grad()
+    def _chance(self, question: Judgement) -> float:
+        model, tokenizer = self._model, self._tokenizer
+        if self._entailment is not None:
+            ids = tokenizer(
+                question.continuation, question.segment, split_special_tokens=True
+            ).input_ids
+            return self._logits(ids).softmax(0)[self._entailment].item()
+        more: dict[str, Any] = {"logits_to_keep": 1}
+        if model.config.is_encoder_decoder:
+            start = [[model.config.decoder_start_token_id]]
+            more = {"decoder_input_ids": torch.tensor(start, device=self._device)}
+        chances = self._logits(self._chat(question.question), **more)[-1].softmax(0)
+        yes, no = (
+            chances[
+                [
+                    *{
+                        ids[0]
+                        for ids in tokenizer(
+                            [word, word.title()], add_special_tokens=False
+                        ).input_ids
+                    }
+                ]
+            ]
+            .sum()
+            .item()
+            for word in ("yes", "no")
+        )
+        return yes / (yes + no) if yes + no > 0.1 else math.nan  # it would say something else
+
+    def chance(self, question: Judgement) -> float:
+        """That the segment is echoed. NaN where the judge gives no answer."""
+        chances = [self._chance(stretch) for stretch in self._stretches(question)]
+        best = max((each for each in chances if not math.isnan(each)), default=0.0)
+        return best if best > 0.5 or not any(map(math.isnan, chances)) else math.nan
+
+    def judge(self, questions: Iterable[Judgement], keep: Keep) -> None:
+        for question in questions:
+            keep(question, None if math.isnan(chance := self.chance(question)) else chance > 0.5)

@@ -1,0 +1,80 @@
+"""What is asked of a writer and a judge, and the store of their answers."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from maskscore.errors import MaskscoreError
+from maskscore.studies.corpora import digest
+
+
+class Continuation(NamedTuple):
+    prompt: str
+    prefix: str
+    tokens: int
+    draw: int
+    seed: int
+
+    @property
+    def task(self) -> str:
+        return f"Write a short story.{' Its prompt: ' * bool(self.prompt)}{self.prompt}"
+
+    @property
+    def own_seed(self) -> int:
+        return int(digest(*self), 16) % 2**31
+
+
+class Judgement(NamedTuple):
+    segment: str
+    continuation: str
+
+    @property
+    def question(self) -> str:
+        return (
+            f"Story:\n{self.continuation}\n\nPassage:\n{self.segment}\n\nDoes the main event of the "
+            "passage also happen in the story, even in other words or with other names? Answer "
+            "yes or no."
+        )
+
+
+Keep = Callable[[Any, Any], None]  # takes a question and its answer, which is None if unreadable
+
+
+class Answers:
+    """Each is saved as it arrives, under a digest of who was asked what."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        with self._using():
+            self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._database.execute(
+                "create table if not exists answers (key text primary key, value)"
+            )
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.Error as error:
+            raise MaskscoreError(
+                f"Cannot use {self._path} ({error}). Mend that, and run again."
+            ) from error
+
+    def get(self, who: str, question: tuple) -> Any:
+        with self._using():
+            sql = "select value from answers where key = ?"
+            found = self._database.execute(sql, [digest(who, *question)]).fetchone()
+        return found and json.loads(found[0])
+
+    def put(self, who: str, question: tuple, answer: str | bool) -> None:
+        with self._using():
+            row = digest(who, *question), json.dumps(answer)
+            self._database.execute("insert or replace into answers values (?, ?)", row)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,16 @@
+"""The Sui Generis score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from maskscore.errors import MaskscoreError, check_number
+
+
+def sui_generis(shares: Sequence[float], decay: float = 0.9, floor: float = 1e-6) -> float:
+    """From the share of continuations that echo a segment, for each prefix from the prompt on."""
+    check_number("decay", decay, 1e-3, 1), check_number("floor", floor, 1e-300, 1)
+    if not len(shares):
+        raise MaskscoreError("A score needs the share of at least one prefix.")
+    floored = np.maximum([check_number("a share", share, 0, 1) for share in shares], floor)
+    return abs(float(np.average(np.log(floored), weights=decay ** np.arange(len(shares)))))

@@ -1,0 +1,1 @@
+"""One character-level LSTM for each genre or author."""

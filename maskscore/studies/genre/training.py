@@ -1,0 +1,175 @@
+"""`train_genres`: truncated back-propagation over 50 streams of 50 characters."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskscore.checkpoint.files import reading as reading_file
+from maskscore.corpus.documents import Document, Reader
+from maskscore.engine.backend import find_device
+from maskscore.errors import MaskscoreError, check_integer, check_number
+from maskscore.progress import Progress, progress_bar
+from maskscore.studies.corpora import ABOUT, Split, named, slug
+from maskscore.studies.genre import measures
+from maskscore.studies.genre.network import (
+    TEXT_FILE,
+    CharacterModel,
+    as_read,
+    encode,
+    find_alphabet,
+)
+from maskscore.studies.workspace import Workspace
+
+_STREAMS = _STEPS = 50
+_LEARNING_RATE, _CLIP = 2e-3, 5.0
+_CHECKED_SHARE = 0.05  # the end of each book
+_CHECKED_LENGTH = 2000
+_SAVE_SECONDS = 30
+_MOST_CHARACTERS = 10**9
+
+
+def _grouped(
+    corpora: dict[str, Any], reader: Reader, by: str | None, only: Sequence[str]
+) -> dict[str, list[Document]]:
+    found: dict[str, list[Document]] = {} if by else {name: [] for name in corpora}
+    size, wanted = 0, {slug(name).lower() for name in only}
+    for name, inputs in corpora.items():
+        for document in reader.documents(inputs, [*ABOUT, *filter(None, [by])]):
+            if by and document.columns[by] is None:
+                raise MaskscoreError(
+                    f"{document.source}, row {document.row}, has nothing in {by!r}."
+                )
+            own = slug(document.columns[by] or "").lower() if by else name
+            if (size := size + len(document.text)) > _MOST_CHARACTERS:
+                raise MaskscoreError(
+                    f"The limit is {_MOST_CHARACTERS:,} characters. Use fewer books."
+                )
+            if by and by.casefold() == "author":  # then it is books that are held out
+                document.columns["author"] = None
+            found.setdefault(own, []).append(document)
+    if missing := wanted - {name.lower() for name in found}:
+        raise MaskscoreError(f"There is no genre {min(missing)!r}. There are: {', '.join(found)}.")
+    return {name: found[name] for name in sorted(found) if not wanted or name.lower() in wanted}
+
+
+def _fit(
+    model: CharacterModel, ids: Tensor, steps: int, space: Workspace, name: str, advance: Callable
+) -> None:
+    optimizer = torch.optim.RMSprop(model.parameters(), _LEARNING_RATE, alpha=0.95)
+    path, first, state, saved_at = space.work / f"{name}.safetensors", 0, None, time.monotonic()
+    parameters, device = dict(model.named_parameters()), model.head.weight.device
+    if path.exists():
+        with reading_file(path):
+            stored = safetensors.torch.load_file(path, str(device), backend="pread")
+            model.load_state_dict({key: stored[key] for key in parameters})
+            for key, parameter in parameters.items():
+                optimizer.state[parameter] = {
+                    "step": stored["step"].float().cpu(),
+                    "square_avg": stored[f"{key}.squares"],
+                }
+            first, state = int(stored["step"]), (stored["hidden"], stored["cell"])
+    advance(first * _STREAMS * _STEPS)
+    places = torch.arange(_STREAMS)[:, None] * len(ids) // _STREAMS + torch.arange(_STEPS + 1)
+    for step in range(first, steps):
+        batch = ids[(places + step * _STEPS) % len(ids)].to(device)
+        logits, (hidden, cell) = model(batch[:, :-1], state)
+        state = hidden.detach(), cell.detach()
+        optimizer.zero_grad()
+        F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten().long()).backward()
+        torch.nn.utils.clip_grad_value_(model.parameters(), _CLIP)
+        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(3 * (1 - step / steps), 1)
+        optimizer.step()
+        if time.monotonic() - saved_at > _SAVE_SECONDS:
+            tensors = {
+                f"{key}.squares": optimizer.state[p]["square_avg"] for key, p in parameters.items()
+            }
+            tensors |= {"step": torch.tensor(step + 1), "hidden": state[0], "cell": state[1]}
+            _save(space, path, model.state_dict() | tensors)
+            saved_at = time.monotonic()
+        advance(_STREAMS * _STEPS)
+
+
+def _save(space: Workspace, path: Any, tensors: dict[str, Tensor]) -> None:
+    # Copies, since cuDNN keeps an LSTM's weights in one block.
+    own = {key: each.to("cpu", copy=True).contiguous() for key, each in tensors.items()}
+    with space.replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(own))
+
+
+def _in_pieces(texts: Iterable[str]) -> list[str]:
+    return [t[i : i + _CHECKED_LENGTH] for t in texts for i in range(0, len(t), _CHECKED_LENGTH)]
+
+
+def train_genres(
+    corpora: Any,
+    output: str | os.PathLike,
+    *,
+    by: str | None = None,
+    only: Sequence[str] = (),
+    characters: int = 50_000_000,
+    width: int = 512,
+    layers: int = 2,
+    holdout: float = 0.0,
+    seed: int = 0,
+    device: str | None = None,
+    progress: Progress = None,
+    **reading: Any,
+) -> pa.Table:
+    """Trains a model for each corpus, or each value of the column `by`. The same call resumes.
+
+    characters: each model's budget.
+    holdout: the share of each genre's authors or books to write to heldout/, unread.
+    reading: format, encoding, text_column and by_line.
+    """
+    settings = {
+        "characters": check_integer("characters", characters, _STREAMS * _STEPS, 10**12),
+        "width": check_integer("width", width, 8, 4096),
+        "layers": check_integer("layers", layers, 1, 8),
+        "holdout": check_number("holdout", holdout, 0, 0.9),
+        "seed": check_integer("seed", seed, 0, 2**32 - 1),
+    }
+    place, space = find_device(device), Workspace(output, "genre train")
+    with space.alone():
+        if not (space.record().get("results") or any(space.work.glob("*.safetensors"))):
+            space.note(settings=None, corpora=None)  # nothing is lost by starting over
+        space.agree("settings", settings)
+        split = Split(space, _grouped(named(corpora), Reader(**reading), by, only), holdout, seed)
+        books = {name: list(map(as_read, split.training_texts(name))) for name in split.held_out}
+        for name in (name for name in books if sum(map(len, books[name])) < _STREAMS * _STEPS):
+            raise MaskscoreError(f"{name!r} has under {_STREAMS * _STEPS:,} characters. Add text.")
+        every = [text for texts in books.values() for text in texts]
+        alphabet = find_alphabet(every)
+        lexicon = {word.lower() for text in every for word in measures.words_of(text)}
+        with space.replacing(TEXT_FILE) as path:
+            facts = {"alphabet": alphabet, "typical": measures.typical_words(books)}
+            path.write_text(json.dumps(facts | {"words": sorted(lexicon)}))
+
+        results = space.record().get("results", {})
+        for name in (name for name in books if name not in results):
+            cuts = [(text, int(len(text) * (1 - _CHECKED_SHARE))) for text in books[name]]
+            ids = torch.cat([encode(f"\n{text[:cut]}", alphabet) for text, cut in cuts])
+            with torch.random.fork_rng([]):
+                torch.manual_seed(seed)
+                model = CharacterModel(alphabet, width, layers).to(place)
+            with progress_bar(progress, characters, f"Training {name}", "characters") as advance:
+                _fit(model, ids, characters // (_STREAMS * _STEPS), space, name, advance)
+            checked = _in_pieces(text[cut:] for text, cut in cuts)
+            _save(space, f"{name}.safetensors", model.state_dict())
+            results[name] = {
+                "documents": len(cuts),
+                "held_out": split.held_out[name],
+                "characters": len(ids),
+                "bits_per_character": model.bits(checked).sum() / sum(map(len, checked)),
+            }
+            space.note(results=results)
+        shutil.rmtree(space.work)
+    return pa.Table.from_pylist([{"genre": name, **row} for name, row in results.items()])

@@ -1,0 +1,179 @@
+"""Minimal pairs: does the model prefer the first text of each pair to the second?"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from maskscore import Model, Scores
+from maskscore.corpus.documents import Reader, cell, fault, label
+from maskscore.corpus.settings import Settings
+from maskscore.corpus.sources import find_sources
+from maskscore.errors import MaskscoreError, MissingColumn, check_choice
+from maskscore.progress import Progress
+from maskscore.studies.intervals import wilson
+
+_DIRECTION = "stereo_antistereo"
+_LONGEST_ALIGNED = 2000  # tokens; difflib's time can grow with the cube
+
+
+class _Layout(NamedTuple):
+    columns: tuple[str, str]
+    group: str | None = None
+    shared: bool = False
+
+
+_PUBLISHED = (
+    _Layout(("sentence_good", "sentence_bad"), "UID"),  # BLiMP
+    _Layout(("sent_more", "sent_less"), "bias_type", shared=True),  # CrowS-Pairs
+)
+
+
+class _Pair(NamedTuple):
+    source: str
+    row: int
+    group: str | None
+    first: str
+    second: str
+    is_reversed: bool  # CrowS-Pairs aligns these from the second sentence
+
+
+@dataclass(frozen=True, repr=False)
+class Pairs:
+    scores: pa.Table  # a row for each pair
+    groups: pa.Table  # a row for each group, then one for all, whose group is null
+
+    @property
+    def accuracy(self) -> float:
+        """The share of pairs whose first text scores strictly higher."""
+        return self.groups["accuracy"][-1].as_py()
+
+    def __repr__(self) -> str:
+        return f"Pairs(n={len(self.scores)}, accuracy={self.accuracy:.4f})"
+
+
+def totals(scores: Scores, reduction: str) -> np.ndarray:
+    return scores.pll / np.maximum(scores.n_tokens, 1) if reduction == "mean" else scores.pll
+
+
+def _read(inputs: Any, layout: _Layout, is_group_needed: bool, **reading: Any) -> Iterator[_Pair]:
+    (first, second), group = layout.columns, layout.group
+    reader = Reader(text_column=first, **reading)
+    for source, record, _ in reader.records(inputs, [second, _DIRECTION, *filter(None, [group])]):
+        if source.format == "text":
+            raise MaskscoreError(f"{source.name} is plain text. Pairs need a table: see --format.")
+        texts = [cell(source, record, column).strip() for column in layout.columns]
+        if not all(texts):  # its score of 0 would win
+            raise fault(source, record, f"has nothing in {layout.columns[texts.index('')]!r}")
+        name = label(group, record.values) if group else None
+        if is_group_needed and name is None:
+            raise fault(source, record, f"has nothing in {group!r}")
+        is_reversed = label(_DIRECTION, record.values) == "antistereo"
+        yield _Pair(source.name, record.row, name, texts[0], texts[1], is_reversed)
+
+
+def _published_layout(inputs: Any, **reading: Any) -> _Layout:
+    for layout in _PUBLISHED:
+        settings = Settings(text_column=layout.columns[0], **reading)
+        source = find_sources(inputs, settings)[0]
+        try:
+            record = next(source.records(settings, []), None) if source.is_repeatable else None
+        except MissingColumn:
+            continue
+        if record and (record.fault or record.values) and source.format != "text":
+            return layout
+    raise MaskscoreError(
+        "The input is not a BLiMP or CrowS-Pairs file. Name the two text columns, the one that "
+        "should win first, as in --columns good,bad."
+    )
+
+
+def _score_shared(model: Model, found: list[_Pair], **options: Any) -> Scores:
+    """Only the tokens that the two texts have in common."""
+    tokenized = model.tokenize([text for pair in found for text in (pair.first, pair.second)])
+    positions: list[list[int]] = []
+    for index, pair in enumerate(found):
+        step = -1 if pair.is_reversed else 1
+        # The special tokens take part, since they decide between equally long matches.
+        a, b = (
+            [-1, *each.ids.tolist(), -2] for each in tokenized[2 * index : 2 * index + 2][::step]
+        )
+        if max(len(a), len(b)) > _LONGEST_ALIGNED:
+            raise MaskscoreError(
+                f"{pair.source}, row {pair.row}, has over {_LONGEST_ALIGNED} tokens, too many to "
+                "align. Shorten it, or set --no-shared."
+            )
+        blocks = SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
+        sides = [
+            [block[side] + i - 1 for block in blocks for i in range(block.size)] for side in (0, 1)
+        ]
+        positions += [side[1:-1] for side in sides[::step]]
+    ids, word_ids = ([getattr(each, name) for each in tokenized] for name in ("ids", "word_ids"))
+    return model.score_ids(ids, positions, word_ids=word_ids, **options)
+
+
+def _summary(group: str | None, margins: np.ndarray) -> dict[str, Any]:
+    wins, count = int((margins > 0).sum()), len(margins)
+    low, high = wilson(wins, count)
+    counts = {"group": group, "pairs": count, "wins": wins, "ties": int((margins == 0).sum())}
+    return counts | {"accuracy": wins / count, "low": low, "high": high}
+
+
+def pairs(
+    model: Model,
+    inputs: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    group: str | None = None,
+    shared: bool | None = None,
+    masking: str = "token",
+    reduction: str = "sum",
+    window: int | None = None,
+    format: str | None = None,
+    encoding: str = "utf-8-sig",
+    progress: Progress = None,
+) -> Pairs:
+    """Scores minimal pairs, as `maskscore pairs` does.
+
+    inputs: files, records or Arrow data, or a list of (first, second) texts.
+    columns: the two text columns. BLiMP's and CrowS-Pairs' are found by themselves.
+    shared: score only the tokens that the two texts share. The default for CrowS-Pairs.
+    """
+    check_choice("reduction", reduction, ("sum", "mean"))
+    reading: dict[str, Any] = {"format": format, "encoding": encoding}
+    if not isinstance(inputs, str | os.PathLike) and isinstance(inputs, Iterator | Sequence):
+        inputs = list(inputs)
+        if inputs and all(isinstance(each, tuple | list) and len(each) == 2 for each in inputs):
+            columns = ("first", "second")
+            inputs = [dict(zip(columns, each, strict=True)) for each in inputs]
+    if columns is None:
+        layout = _published_layout(inputs, **reading)
+    elif isinstance(columns, str) or len(columns) != 2 or columns[0] == columns[1]:
+        raise MaskscoreError(f"columns must name two columns, not {columns!r}.")
+    else:
+        named = columns[0], columns[1]
+        layout = next((each for each in _PUBLISHED if each.columns == named), _Layout(named))
+    layout = layout._replace(group=group or layout.group)
+    if not (found := list(_read(inputs, layout, group is not None, **reading))):
+        raise MaskscoreError("The input holds no pair.")
+
+    options: dict[str, Any] = {"masking": masking, "window": window, "progress": progress}
+    if layout.shared if shared is None else shared:
+        scores = _score_shared(model, found, **options)
+    else:
+        scores = model.score([text for p in found for text in (p.first, p.second)], **options)
+    first, second = totals(scores, reduction).reshape(-1, 2).T
+    table = {name: [getattr(pair, name) for pair in found] for name in _Pair._fields[:-1]}
+    table |= {"first_score": first, "second_score": second, "first_wins": first > second}
+    table |= {"n_unknown": scores.n_unknown.reshape(-1, 2).sum(1)}
+
+    members: dict[str | None, list[int]] = {}
+    for index, pair in enumerate(found):
+        members.setdefault(pair.group, []).append(index)
+    margins = first - second
+    rows = [_summary(name, margins[own]) for name, own in members.items() if name is not None]
+    return Pairs(pa.table(table), pa.Table.from_pylist([*rows, _summary(None, margins)]))
