@@ -17,6 +17,9 @@ HUB_NAMES = {
     "roberta-base": "FacebookAI/roberta-base",
     "xlm-roberta-base": "FacebookAI/xlm-roberta-base",
     "distilbert-base": "distilbert/distilbert-base-uncased",
+    "albert-base": "albert/albert-base-v2",
+    "modernbert-base": "answerdotai/ModernBERT-base",
+    "esm2-8m": "facebook/esm2_t6_8M_UR50D",
 }
 PEER_PACKAGES = ("transformers", "minicons", "onnxruntime", "openvino")
 
@@ -27,6 +30,8 @@ def pytest_addoption(parser):
     add("--seeded", action="store_true", help="Seeded weights, in place of any download.")
     add("--prose", type=Path, help="A novel as plain text. Default: a built-in page.")
     add("--blimp", type=Path, help="A folder of BLiMP's .jsonl files.")
+    add("--crows", type=Path, help="CrowS-Pairs' .csv file.")
+    add("--protein", type=Path, help="A folder with one .fasta file, and a .csv of its mutants.")
     add("--hindi", type=Path, help="Plain text in Hindi.")
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 
-def _required(config, option):
+def required(config, option):
     return getattr(config.option, option) or pytest.skip(f"needs --{option}")
 
 
@@ -16,7 +16,7 @@ def shuffled(items):
 
 
 def blimp_pairs(config):
-    files = sorted(_required(config, "blimp").glob("*.jsonl"))
+    files = sorted(required(config, "blimp").glob("*.jsonl"))
     lines = [line for file in files for line in file.read_text("utf-8-sig").splitlines() if line]
     pairs = [(row["sentence_good"], row["sentence_bad"]) for row in map(json.loads, lines)]
     return shuffled(pairs)
@@ -37,7 +37,7 @@ def dialogue(prose):
 
 
 def hindi(config):
-    text = " ".join(_required(config, "hindi").read_text("utf-8-sig").split())
+    text = " ".join(required(config, "hindi").read_text("utf-8-sig").split())
     return [each for each in sentences(text) if len(each) < 150]
 
 
@@ -47,3 +47,8 @@ def enough(tokenizer, texts, tokens):
         if (tokens := tokens - len(tokenizer.encode([text])[0])) <= 0:
             return texts[:count]
     pytest.skip("too little text: see --prose")
+
+
+def protein(config):
+    (path,) = required(config, "protein").glob("*.fasta")
+    return "".join(path.read_text().splitlines()[1:])

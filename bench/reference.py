@@ -47,7 +47,8 @@ class Checkpoint:
         starts = np.cumsum([0, *map(len, encoded.input_ids)])
         owners, made = starts.searchsorted(chosen, "right") - 1, {}
         for text in set(owners.tolist()):
-            ids, words = encoded.input_ids[text], encoded.word_ids(text)
+            ids = encoded.input_ids[text]
+            words = encoded.word_ids(text) if encoded.is_fast else range(len(ids))
             copies = oracle.copies(self.hf_tokenizer, ids, words, masking, 512)
             made[text] = [(*copy, target) for copy, target in zip(copies, ids, strict=True)]
         copies = [made[text][i - starts[text]] for i, text in zip(chosen, owners, strict=True)]

@@ -18,8 +18,10 @@ BLIMP_PAIRS = 600
 
 
 @pytest.fixture
-def errors_on(benchmark, checkpoints, name, precision):
+def errors_on(benchmark, checkpoints, request, name, precision):
     checkpoint = checkpoints(name)
+    if (name == "esm2-8m") != (request.function is test_proteins):
+        pytest.skip("not this model's kind of text")
 
     def errors_on(title, texts, masking="token", spans=None, keep=lambda score: ...):
         """`keep` picks the tokens of a text's score that count."""
@@ -54,6 +56,15 @@ def test_long_passages(errors_on, checkpoints, prose, name, precision):
 
 
 @every_precision
+@pytest.mark.parametrize("length", [30, 286])
+def test_proteins(errors_on, pytestconfig, precision, length):
+    """Stretches of one protein, read as a ring."""
+    ring = corpora.protein(pytestconfig) * 2
+    texts = [ring[7 * i : 7 * i + length] for i in range(-(-1000 // length))]
+    assert PROMISES[precision].is_kept(errors_on(f"{length} residues", texts))
+
+
+@every_precision
 @pytest.mark.parametrize(
     "kind", ["1 to 5 tokens", "several masks", "full stops", "Hindi", "unlikely tokens"]
 )
@@ -80,6 +91,8 @@ def test_hard_cases(errors_on, checkpoints, pytestconfig, prose, name, precision
 
 @pytest.fixture(scope="module")
 def minimal_pairs(pytestconfig, checkpoints, name):
+    if name == "esm2-8m":
+        pytest.skip("not this model's kind of text")
     texts = [text for pair in corpora.blimp_pairs(pytestconfig)[:BLIMP_PAIRS] for text in pair]
     return texts, checkpoints(name).load("exact").score(texts)
 

@@ -12,7 +12,8 @@ from maskscore.engine.precision import PROMISES
 # Rows in a round: a few seconds on either device. maskscore always scores whole texts.
 OUR_ROWS = {"cpu": 1 << 15, "cuda": 1 << 22}
 PEER_ROWS = {"cpu": 1 << 13, "cuda": 1 << 20}
-CHECKED = {16: 128, 128: 48, 512: 16}
+CHECKED = {16: 128, 128: 48, 256: 32, 512: 16}
+OTHER_FAMILIES = {"albert-base": (16, 128), "modernbert-base": (16, 256), "esm2-8m": (128, 512)}
 
 
 def pytest_generate_tests(metafunc):
@@ -21,16 +22,21 @@ def pytest_generate_tests(metafunc):
     first, second = peers.RIVALS[on]
     main = ["exact", first, "standard", second, "fast"]
     every = [*main, *(name for name in peers.PEERS[on] if name not in main), "minicons"]
-    cases = [("bert-base", length, entrant) for length in CHECKED for entrant in every]
+    cases = [("bert-base", length, entrant) for length in (16, 128, 512) for entrant in every]
     cases.remove(("bert-base", 512, "minicons"))  # it needs 32 GB
     for name, length in (("roberta-base", 128), ("xlm-roberta-base", 16), ("bert-mini", 16)):
         cases += [(name, length, entrant) for entrant in main]
+    for name, lengths in OTHER_FAMILIES.items():
+        entrants = [first, "standard", "transformers fp32"]
+        cases += [(name, length, entrant) for length in lengths for entrant in entrants]
     metafunc.parametrize(("name", "length", "entrant"), cases)
 
 
 def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
     checkpoint, benchmark.group = checkpoints(name), f"{name}, length {length}"
-    tokenizer, scale = checkpoint.tokenizer, 8 if name == "bert-mini" else 1
+    tokenizer, scale = checkpoint.tokenizer, 8 if name in ("bert-mini", "esm2-8m") else 1
+    if name == "esm2-8m":
+        prose = " ".join(np.random.default_rng(0).choice(list("ACDEFGHIKLMNPQRSTVWY"), 10_000))
     inner = inner_length(tokenizer, length)
     texts = max(scale * OUR_ROWS[device.type] // (length * inner), 1)
     job = Job.of(tokenizer, prose, length, texts * inner)

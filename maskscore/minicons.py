@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -34,6 +33,13 @@ def _many(texts: Texts) -> list[str]:
 
 def _pairs(queries: Any) -> list[tuple[str, str]]:
     return [queries] if isinstance(next(iter(queries), None), str) else list(queries)
+
+
+def _in_common(a: list[int], b: list[int]) -> int:
+    """How many ids the two begin with."""
+    return next(
+        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
 
 
 def _converted(score: "maskscore.TextScore", prob: bool, base_two: bool) -> Tensor:
@@ -174,9 +180,7 @@ class MaskedLMScorer:
             before, through = (
                 self._encode(separator.join(pieces[:n]))["input_ids"] for n in (1, 2)
             )
-            start, stop = (
-                len(commonprefix([ids, whole["input_ids"]])) for ids in (before, through)
-            )
+            start, stop = (_in_common(ids, whole["input_ids"]) for ids in (before, through))
             # A token that runs on into the suffix still holds some of the stimulus.
             parts.append(range(start, min(stop + (stop < len(through)), len(whole["input_ids"]))))
         scores = self._score(encodings, parts, PLL_metric)

@@ -307,7 +307,7 @@ class Model:
         return sampler.run(pll, progress)
 
     @overload
-    def tokenize(self, texts: str) -> Tokenized: ...
+    def tokenize(self, texts: str) -> Tokenized: ...  # type: ignore[overload-overlap]
     @overload
     def tokenize(self, texts: Iterable[str]) -> list[Tokenized]: ...
     def tokenize(self, texts: str | Iterable[str]) -> Tokenized | list[Tokenized]:

@@ -74,6 +74,11 @@ def test_published_values(device):
         [-6.12674, -5.50177, -0.78250], abs=1e-3
     )
 
+    albert = maskscore.load("albert/albert-base-v2", device=device, precision="exact")
+    assert albert.score("Hello world!").logprobs == pytest.approx(
+        [-16.4801, -12.8975, -4.2774], abs=1e-3
+    )
+
     model = maskscore.load(CHECKPOINTS[0], device=device, precision="exact")
     for text, masking, value in [
         ("The keys to the cabinet are on the table.", "token", -13.9627),
@@ -90,3 +95,31 @@ def test_published_values(device):
 def test_other_kinds_of_model_are_refused(name, message):
     with pytest.raises(maskscore.MaskscoreError, match=message):
         maskscore.load(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("albert/albert-base-v2", PROSE[:200]),
+        ("answerdotai/ModernBERT-base", PROSE[:700]),
+        ("facebook/esm2_t6_8M_UR50D", "MKTAYIAKQRQISFVKSHFSRQLEERLGLIEVQ" * 5),
+    ],
+    ids=["albert", "modernbert", "esm"],
+)
+@pytest.mark.filterwarnings("ignore::maskscore.MaskscoreWarning")
+def test_other_families(name, text, device):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    pair = transformers.AutoModelForMaskedLM.from_pretrained(name).eval(), tokenizer
+    texts, spans = [text[:40], text], [None, [(len(text) - 30, len(text))]]
+    found = {
+        precision: maskscore.load(name, device=device, precision=precision).score(
+            texts, spans=spans
+        )
+        for precision in ("exact", "standard")
+    }
+    expected = np.concatenate(
+        [oracle.logprobs(*pair, s.text, only=s.positions) for s in found["exact"]]
+    )
+    for precision, scores in found.items():
+        errors = np.concatenate([score.logprobs for score in scores]) - expected
+        assert np.abs(errors).max() < PROMISES[precision].percentile_99

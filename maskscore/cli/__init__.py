@@ -65,9 +65,13 @@ def main() -> None:
         sys.exit(1)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would report its objects as leaks
+        gc.freeze()
+
+
 def launch() -> None:
     """`main` as a process of its own. Collecting among torch's objects took a quarter of launch."""
     gc.set_threshold(500_000)
-    # Triton would report its uncollected objects as leaks.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
     main()

@@ -106,6 +106,9 @@ def pieces(source: Source, settings: Settings, columns: kept.Kept) -> Iterator[P
                 Mark(count, record.row, state.hexdigest()),
                 before + (record.share - before) * end / max(len(text), 1),
                 *(start, written, splitting.tidy(written) if is_tidied else written),
-                *(carried, record.line, fault, words),
+                carried,
+                record.line,
+                fault,
+                words,
             )
         before = record.share

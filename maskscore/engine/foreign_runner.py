@@ -45,8 +45,9 @@ class _ForeignEncoder:
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # of any kind, from any model's code
+            name = type(self._module).__name__
             raise MaskscoreError(
-                f"{type(self._module).__name__} failed on {ids.shape[1]} tokens: {first_line(error)}"
+                f"{name} failed on {ids.shape[1]} tokens: {first_line(error)}"
             ) from error
 
     def _with_whole_head(self, ids: Tensor, reads: Tensor) -> Tensor:

@@ -177,7 +177,7 @@ class ReferenceOps:
             part = slice(start, start + _READS_AT_ONCE)
             logits = F.linear(x[part].float(), weight, decoder.bias)
             for field, values in zip(result, HeadResult.of(logits, targets[part]), strict=True):
-                if field is not None:
+                if field is not None and values is not None:
                     field[part] = values
         return result
 

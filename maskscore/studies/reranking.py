@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from maskscore import Model
@@ -60,9 +59,8 @@ def rerank(
     scores = model.score(texts, masking=masking, window=window, progress=progress)
     lists: dict[str, list[dict[str, Any]]] = {}
     # An empty candidate's score of 0 would beat every other, so it has none, and comes last.
-    for row, score in zip(
-        rows, np.where(scores.n_tokens, totals(scores, reduction), None), strict=True
-    ):  # type: ignore[call-overload]
+    for row, count, value in zip(rows, scores.n_tokens, totals(scores, reduction), strict=True):
+        score = value if count else None
         total = None if score is None else row["prior"] + weight * score
         lists.setdefault(row["group"], []).append(row | {"score": score, "total": total})
     return pa.Table.from_pylist(

@@ -104,3 +104,17 @@ def test_format_1_opens_and_resumes(scorer, tmp_path, monkeypatch):
     write_jsonl(tmp_path / "a.jsonl", texts)
     assert not maskscore.score_corpus(scorer, "a.jsonl", "out", keep="id", shard="1/2").missing
     assert [(row["id"], row["text"]) for row in read("out")] == list(enumerate(texts))
+
+
+def test_words_from_a_column(scorer, rows_of, tmp_path):
+    records = [
+        {"text": "the cabinet keys", "regions": [[0, 11], [12, 16]]},
+        {"text": "a", "regions": "[[0, 1]]"},
+    ]
+    rows = rows_of(records, words_column="regions", by="word")
+    assert [row["word"] for row in rows] == ["the cabinet", "keys", "a"]
+    expected = scorer.score(records[0]["text"], words=records[0]["regions"]).words().logprobs
+    assert [row["logprob"] for row in rows[:2]] == pytest.approx(expected, abs=1e-4)
+    for regions in (None, [[0, 2]], "[", '"whitespace"'):
+        with pytest.raises(maskscore.MaskscoreError, match="row 0, has no list of separate"):
+            rows_of([{"text": "a", "regions": regions}], words_column="regions")

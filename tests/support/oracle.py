@@ -20,7 +20,8 @@ def copies(tokenizer, ids, words, masking, window):
                 "sentence_l2r": j >= t,
             }[masking]
             seen.append(tokenizer.mask_token_id if hidden else ids[j])
-        closing = tokenizer.mask_token_id if masking == "sentence_l2r" else tokenizer.sep_token_id
+        closing = tokenizer.sep_token_id or tokenizer.eos_token_id
+        closing = tokenizer.mask_token_id if masking == "sentence_l2r" else closing
         yield [tokenizer.cls_token_id, *seen, closing], t - start + 1
 
 
@@ -46,5 +47,6 @@ def distributions(model, tokenizer, ids, words=None, masking="token", window=512
 def logprobs(model, tokenizer, text, masking="token", window=512, words=None, only=None):
     encoding = tokenizer(text, add_special_tokens=False)
     ids = encoding.input_ids
-    rows = distributions(model, tokenizer, ids, words or encoding.word_ids(), masking, window, only)
+    words = words or (encoding.word_ids() if tokenizer.is_fast else None)
+    rows = distributions(model, tokenizer, ids, words, masking, window, only)
     return rows[range(len(rows)), ids if only is None else [ids[t] for t in only]]

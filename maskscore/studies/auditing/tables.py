@@ -83,7 +83,7 @@ class Tables:
         self._passages(thresholds.authors)
 
     def _occurrences(self) -> None:
-        """Every word. One that either model does not know has no gain: unknown tokens score well."""
+        """Every word. One that a model does not know has no gain: unknown tokens score well."""
         counts = {self.query(f"select count(*) from {side}_scores")[0][0].as_py() for side in SIDES}
         if counts != {self.query("select sum(len(words))::bigint from prepared")[0][0].as_py()}:
             raise MaskscoreError(
@@ -163,9 +163,10 @@ class Tables:
         self._database.register("tested", found.drop_columns("spread"))
         self.write(
             "words",
-            f"""select *, if(q <= {thresholds.fdr}, if(gain > 0, 'better', 'worse'), null) as finding
-            from tested order by corpus, if(gain > 0, greatest(gain_low, 0), least(gain_high, 0)) desc,
-                gain desc, word""",
+            f"""select *, if(q <= {thresholds.fdr}, if(gain > 0, 'better', 'worse'), null)
+                as finding
+            from tested order by corpus,
+                if(gain > 0, greatest(gain_low, 0), least(gain_high, 0)) desc, gain desc, word""",
         )
 
     def _examples(self) -> None:
@@ -173,7 +174,8 @@ class Tables:
         self.write(
             "examples",
             f"""with clearest as (
-                select corpus, w.word, document, max((o.gain * sign(w.gain), passage, position)) as best
+                select corpus, w.word, document,
+                    max((o.gain * sign(w.gain), passage, position)) as best
                 from occurrences as o join words as w using (corpus)
                 where lower(o.word) = w.word and finding is not null and o.gain is not null
                 group by corpus, w.word, document
@@ -204,7 +206,8 @@ class Tables:
                 from gains join usual using (corpus)
             )
             select corpus, if(is_ranked, place, null) as rank, passage, document, source, "row",
-                start, "end", author, title, ranked.words, gain, total_gain, {", ".join(CENSUS)}, text
+                start, "end", author, title, ranked.words, gain, total_gain,
+                {", ".join(CENSUS)}, text
             from ranked join prepared using (corpus, passage) order by corpus, rank, passage""",
         )
         self.write(

@@ -35,9 +35,9 @@ class Judgement(NamedTuple):
     @property
     def question(self) -> str:
         return (
-            f"Story:\n{self.continuation}\n\nPassage:\n{self.segment}\n\nDoes the main event of the "
-            "passage also happen in the story, even in other words or with other names? Answer "
-            "yes or no."
+            f"Story:\n{self.continuation}\n\nPassage:\n{self.segment}\n\nDoes the main event of "
+            "the passage also happen in the story, even in other words or with other names? "
+            "Answer yes or no."
         )
 
 

@@ -50,7 +50,7 @@ def sample_genres(
     seed: int = 0,
     device: str | None = None,
 ) -> GenreSamples:
-    """`n` samples of `length` characters after the opening, from each genre or from `only` these."""
+    """`n` samples of `length` characters after the opening, from each genre, or `only` these."""
     check_integer("n", n, 1, 1000), check_integer("length", length, 1, 100_000)
     check_number("temperature", temperature, 0, 100), check_integer("seed", seed, 0, 2**63 - 1)
     check_unicode("opening", opening)

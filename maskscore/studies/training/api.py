@@ -122,9 +122,9 @@ def _recipe(preset: Preset, given: dict[str, Any]) -> Preset:
 
 def _given_tokenizer(name: str | None) -> Any:
     tokenizer = from_pretrained("AutoTokenizer", name) if name else None
-    if tokenizer is not None and None in (tokenizer.mask_token, tokenizer.pad_token):
+    if tokenizer is not None and (tokenizer.mask_token is None or not tokenizer("")["input_ids"]):
         raise MaskscoreError(
-            f"{name} has no mask or padding token. Use a masked model's tokenizer."
+            f"{name} has no mask or opening token. Use a masked model's tokenizer."
         )
     return tokenizer
 
@@ -182,8 +182,8 @@ def _train(space: Workspace, model: Any, recipe: Preset, seed: int, progress: Pr
     tokenizer = from_pretrained("AutoTokenizer", str(space.path))
     model = model or _new_model(recipe, tokenizer)
     count = recipe.tokens // (recipe.batch * recipe.length) * recipe.batch
-    sequences = Sequences(space.work / "ids", tokenizer, recipe.length, count)
-    losses = run_trainer(model, tokenizer, sequences, recipe, seed, space.work / "steps", progress)
+    sequences = Sequences(space.work / "ids", tokenizer, recipe.length, count, seed)
+    losses = run_trainer(model, sequences, recipe, seed, space.work / "steps", progress)
     if PartialState().is_main_process:
         model.save_pretrained(space.path)
         result = {

@@ -15,7 +15,6 @@ from maskscore.ops.native import cpu_has_bf16
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.training.presets import Preset
 
-_MASKED_SHARE = 0.25
 _TOKENS_AT_ONCE = 8192  # on one device; a larger batch is accumulated
 _CHECKPOINTS = 20
 _MOST_STEPS_UNSAVED = 500
@@ -44,7 +43,6 @@ class _Watcher(transformers.TrainerCallback):
 
 def run_trainer(
     model: Any,
-    tokenizer: Any,
     sequences: Any,
     preset: Preset,
     seed: int,
@@ -98,7 +96,7 @@ def run_trainer(
         trainer = transformers.Trainer(
             model,
             arguments,
-            transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=_MASKED_SHARE),
+            transformers.default_data_collator,
             sequences,
             callbacks=[_Watcher(advance, tokens_per_step)],
         )

@@ -14,6 +14,8 @@ from maskscore.errors import MaskscoreError
 from maskscore.studies import typography
 
 _ID = np.dtype("<i4")
+_PREDICTED_SHARE = 0.25
+_IGNORED = -100
 _STRETCH = re.compile(r".{1,20000}(?: |$)|.{1,20000}")  # a whole book at once takes much memory
 
 
@@ -33,10 +35,14 @@ def write_ids(texts: Iterator[str], tokenizer: Any, path: Path) -> None:
 
 
 class Sequences(Dataset):
-    """Every token comes equally often, give or take once. Each round cuts at other places."""
+    """Every token comes about equally often, and each round cuts the text at other places.
 
-    def __init__(self, path: Path, tokenizer: Any, length: int, count: int) -> None:
-        self._frame = tokenizer("")["input_ids"]
+    A sequence's masks follow from its index, so neither a resume nor a launcher changes them.
+    """
+
+    def __init__(self, path: Path, tokenizer: Any, length: int, count: int, seed: int = 0) -> None:
+        self._frame, self._seed = tokenizer("")["input_ids"], seed
+        self._mask_id = tokenizer.mask_token_id
         self._inner, self._count = length - len(self._frame), count
         self.corpus_tokens = path.stat().st_size // _ID.itemsize
         if self.corpus_tokens < self._inner:
@@ -56,5 +62,16 @@ class Sequences(Dataset):
         start = index * self._inner
         if index >= whole:
             start = (index - whole) * total // (self._count - whole)
-        ids = self._ids.take(np.arange(start, start + self._inner), mode="wrap").tolist()
-        return {"input_ids": [*self._frame[:1], *ids, *self._frame[1:]]}
+        ids = self._ids.take(np.arange(start, start + self._inner), mode="wrap")
+
+        random = np.random.default_rng([self._seed, index])
+        chosen = random.permutation(len(ids))[: round(_PREDICTED_SHARE * len(ids))]
+        labels = np.full(len(ids), _IGNORED)
+        labels[chosen], lots = ids[chosen], random.random(len(chosen))
+        # As for BERT: eight in ten are masked, one is replaced, and one stays.
+        others = self._ids[random.integers(total, size=len(chosen))]
+        ids[chosen] = np.select([lots < 0.8, lots < 0.9], [self._mask_id, others], ids[chosen])
+        return {
+            "input_ids": [*self._frame[:1], *ids.tolist(), *self._frame[1:]],
+            "labels": [_IGNORED, *labels.tolist(), *[_IGNORED] * len(self._frame[1:])],
+        }
