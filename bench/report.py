@@ -15,13 +15,16 @@ from maskscore.engine.precision import PROMISES
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
-PAGES = ("README.md", "docs/speed.md", "docs/accuracy.md")
+PAGES = ("README.md", "docs/speed.md", "docs/accuracy.md", "docs/pairs.md", "docs/echoes.md")
+LIKE_BERT = ("roberta-base", "xlm-roberta-base", "bert-mini")
 Case = dict[str, Any]
 
 
 def read_cases(saved: dict[str, Any]) -> list[Case]:
     return [
-        {"group": c["group"], "seconds": c["stats"]["median"], **c["params"], **c["extra_info"]}
+        {"group": c["group"], "seconds": c["stats"]["median"]}
+        | (c["params"] or {})
+        | c["extra_info"]
         for c in saved["benchmarks"]
     ]
 
@@ -81,6 +84,7 @@ def beside_rivals(cases: list[Case], corner: str) -> str:
 
 def peer_tables(cases: list[Case]) -> dict[str, str]:
     base = where(cases, name="bert-base")
+    others = [case for case in cases if case["name"] not in ("bert-base", *LIKE_BERT)]
     errors = {c["entrant"]: mean_error(where(base, entrant=c["entrant"])) for c in base}
     rows = [
         case | {"label": label(case["entrant"]), "error": errors[case["entrant"]]}
@@ -93,7 +97,12 @@ def peer_tables(cases: list[Case]) -> dict[str, str]:
             *("Precision", "`{entrant}`", "Length {length}"),
             lambda case: against_rival(base, case),
         ),
-        "models": beside_rivals([case for case in cases if case["name"] != "bert-base"], "Program"),
+        "models": beside_rivals([c for c in cases if c["name"] in LIKE_BERT], "Program"),
+        "families": pivot(
+            [c | {"label": label(c["entrant"])} for c in others],
+            *("Model", "{group}", "{label}"),
+            lambda c: against_rival(others, c) if c["entrant"] in PROMISES else figure(speed(c)),
+        ),
         "peers": pivot(
             rows,
             *("Program (mean error)", "{label} ({error:.5f})", "Length {length}"),
@@ -200,7 +209,39 @@ def accuracy_tables(cases: list[Case]) -> dict[str, str]:
     }
 
 
+def published_tables(cases: list[Case]) -> dict[str, str]:
+    shown = [case | {"column": "Published", "found": case["published"]} for case in cases]
+    shown += [case | {"column": f"`{case['precision']}`"} for case in cases]
+    return {"published": pivot(shown, "Test", "{title}", "{column}", lambda case: case["found"])}
+
+
+def judge_tables(cases: list[Case]) -> dict[str, str]:
+    def counts(chances: list[list[float]], least: float) -> str:
+        echo, near, *unrelated = (
+            sum(x > least for x in each) for each in zip(*chances, strict=True)
+        )
+        return f"{echo}, {near}, {sum(unrelated)}"
+
+    (planted,) = (case["planted"] for case in cases if "planted" in case)
+    judges = sorted((case for case in cases if "auc" in case), key=lambda case: case["name"])
+    return {
+        "judges": table(
+            ["Model", "AUC", "Chance over 0.1", "Chance over 0.5"],
+            (
+                [c["name"], f"{c['auc']:.2f}", *(counts(c["chances"], x) for x in (0.1, 0.5))]
+                for c in judges
+            ),
+        ),
+        "planted": table(
+            ["Second segment", "Echoes in 40", "Score"],
+            ([row["text"], row["echoes"], f"{row['score']:.1f}"] for row in planted),
+        ),
+    }
+
+
 TABLES = {
+    "published": published_tables,
+    "judges": judge_tables,
     "peers": peer_tables,
     "sampling": sampling_tables,
     "workloads": workload_tables,

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from maskscore import studies
 from maskscore.studies.echoing.local import LocalJudge
 from maskscore.studies.echoing.questions import Judgement
 
 CANDIDATES = (
+    "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
     "cross-encoder/nli-deberta-v3-small",
     "facebook/bart-large-mnli",
     "google/flan-t5-base",
@@ -35,14 +37,30 @@ def test_judge(benchmark, device, name):
     judge, asked = LocalJudge(name, device), list(questions())
     judge.chance(asked[0])
     chances = np.reshape(benchmark.pedantic(lambda: list(map(judge.chance, asked))), (-1, 4))
-    said = chances > 0.5
     benchmark.extra_info |= {
-        "judgements": chances.size,
-        "unreadable": int(np.isnan(chances).sum()),
-        "echoes_found": int(said[:, 0].sum()),
-        "near_misses_taken": int(said[:, 1].sum()),
-        "unrelated_taken": int(said[:, 2:].sum()),
         "auc": float((chances[:, 0, None] > chances[:, 1:].ravel()).mean()),
         "chances": np.nan_to_num(chances, nan=-1).round(3).tolist(),
     }
     assert not ((chances < 0) | (chances > 1)).any()
+
+
+PROMPT = "A hungry boy bakes a cake with his mother."
+OPENING = "Tom was hungry. He and his mother mixed flour, eggs and sugar in a big bowl."
+PLANTED = {
+    "obvious": "They put the cake in the oven and waited for it to bake.",
+    "bizarre": "A walrus in a top hat arrested the oven for smuggling violins.",
+}
+
+
+def test_a_planted_segment(benchmark, device, tmp_path):
+    """On the default writer and judge."""
+    stories = {name: [{"text": f"{OPENING} {text}"}] for name, text in PLANTED.items()}
+    options = {"prompt": PROMPT, "segment_words": 15, "max_tokens": 64, "device": device}
+    found = benchmark.pedantic(studies.echoes, [stories, tmp_path], options)
+    planted = [row for row in found.table("segments").to_pylist() if row["segment"] == 2]
+    assert [row["text"] for row in planted] == [*PLANTED.values()]
+    benchmark.extra_info["planted"] = [
+        {"text": row["text"], "score": row["score"], "echoes": len(row["echoes"])}
+        for row in planted
+    ]
+    assert planted[0]["score"] < planted[1]["score"]

@@ -14,7 +14,9 @@ from maskscore.errors import MaskscoreError
 from maskscore.studies.echoing.questions import Continuation, Judgement, Keep
 
 WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-JUDGE = "google/flan-t5-base"
+JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+# A retelling seldom entails every detail, so entailment gets a lower bar than a plain "yes".
+_LEAST_ENTAILMENT, _LEAST_YES = 0.1, 0.5
 _DRAWS_AT_ONCE = 20
 _JUDGE_TOKENS = 512
 
@@ -147,8 +149,10 @@ class LocalJudge(_Local):
         """That the segment is echoed. NaN where the judge gives no answer."""
         chances = [self._chance(stretch) for stretch in self._stretches(question)]
         best = max((each for each in chances if not math.isnan(each)), default=0.0)
-        return best if best > 0.5 or not any(map(math.isnan, chances)) else math.nan
+        return best if best > _LEAST_YES or not any(map(math.isnan, chances)) else math.nan
 
     def judge(self, questions: Iterable[Judgement], keep: Keep) -> None:
         for question in questions:
-            keep(question, None if math.isnan(chance := self.chance(question)) else chance > 0.5)
+            chance = self.chance(question)
+            least = _LEAST_YES if self._entailment is None else _LEAST_ENTAILMENT
+            keep(question, None if math.isnan(chance) else chance > least)
