@@ -4,19 +4,25 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import maskscore
-from maskscore.checkpoint.automodel import from_pretrained, masked_model
+from maskscore.checkpoint.automodel import from_pretrained, is_own_hook, masked_model
 from maskscore.checkpoint.fingerprint import checksum
+from maskscore.engine.inputs import check_texts, ordered
 from maskscore.errors import MaskscoreError, needing
 
 Texts = str | Sequence[str]
 Queries = tuple[str, str] | Sequence[tuple[str, str]]
 _MASKINGS = {"original": "token", "within_word_l2r": "word_l2r"}
+
+
+class _Encoded(NamedTuple):
+    ids: list[int]
+    words: Any  # each id's, or None where the tokenizer does not know them
 
 
 class _BadValue(MaskscoreError, ValueError):
@@ -28,7 +34,27 @@ def _mean(scores: Tensor) -> float:
 
 
 def _many(texts: Texts) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+    many = [texts] if isinstance(texts, str) else ordered("batch", texts, "one or more strings")
+    return [item.text for item in check_texts(many, name="batch")]
+
+
+def _state(module: torch.nn.Module) -> str:
+    """From the values, since tensors' version counters miss changes made through `.data`."""
+    for part in module.modules():
+        if not all(
+            map(is_own_hook, [*part._forward_hooks.values(), *part._forward_pre_hooks.values()])
+        ):
+            raise MaskscoreError(
+                "The model has forward hooks, which maskscore cannot run. Remove them."
+            )
+    weights = [*module.state_dict().values()]
+    # The checksum sums each row, and would miss one that is shuffled or negated.
+    mixed = [
+        each @ torch.linspace(1, 2, each.shape[1], dtype=each.dtype, device=each.device)
+        for each in weights
+        if each.ndim == 2 and each.is_floating_point()
+    ]
+    return checksum(weights + mixed)
 
 
 def _pairs(queries: Any) -> list[tuple[str, str]]:
@@ -87,8 +113,7 @@ class MaskedLMScorer:
 
     def _engine(self) -> "maskscore.Model":
         source = vars(self).get("model", self._name)
-        # Tensors' version counters miss changes made through `.data`.
-        state = source if isinstance(source, str) else checksum([*source.state_dict().values()])
+        state = source if isinstance(source, str) else _state(source)
         if self._loaded is None or self._loaded[0] != state:
             device = None if self.device == "auto" else self.device
             loaded = maskscore.load(
@@ -100,8 +125,23 @@ class MaskedLMScorer:
             self._loaded = state, loaded
         return self._loaded[1]
 
-    def _encode(self, text: str) -> Any:
-        return self.tokenizer(text, add_special_tokens=False, verbose=False)
+    def _encode(self, text: str) -> _Encoded:
+        found = self.tokenizer(text, add_special_tokens=False, verbose=False)
+        return _Encoded(found.input_ids, found.word_ids() if found.is_fast else None)
+
+    def _encode_batch(self, batch: Any) -> list[_Encoded]:
+        if not hasattr(batch, "input_ids"):
+            return [*map(self._encode, _many(batch))]
+        # A tokenizer's output, with its special tokens and padding.
+        found = []
+        for index, row in enumerate(batch.input_ids):
+            ids, words = list(map(int, row)), batch.word_ids(index)
+            own = [i for i, word in enumerate(words) if word is not None]
+            part = slice(own[0], own[-1] + 1) if own else slice(0)
+            found.append(
+                _Encoded(ids[part], [-1 if word is None else word for word in words[part]])
+            )
+        return found
 
     def _masking(self, metric: str | None) -> str:
         if (metric := metric or self.PLL_metric) not in _MASKINGS:
@@ -109,11 +149,15 @@ class MaskedLMScorer:
         return _MASKINGS[metric]
 
     def _score(
-        self, encodings: list[Any], parts: list[range] | None, metric: str | None, **options: Any
+        self,
+        encodings: list[_Encoded],
+        parts: list[range] | None,
+        metric: str | None,
+        **options: Any,
     ) -> "maskscore.Scores":
         """Special tokens that a text spells out are context, as they are to minicons."""
         engine, masking = self._engine(), self._masking(metric)
-        ids = [encoding["input_ids"] for encoding in encodings]
+        ids = [encoding.ids for encoding in encodings]
         parts = parts or [range(len(own)) for own in ids]
         passed = self.tokenizer.cls_token_id, self.tokenizer.sep_token_id
         positions = [
@@ -124,7 +168,7 @@ class MaskedLMScorer:
                 raise _BadValue("within_word_l2r needs a fast tokenizer, which knows the words.")
             # What follows the scored part stays in view, even within a word.
             options["word_ids"] = [
-                [word if i < part.stop else -1 for i, word in enumerate(encoding.word_ids())]
+                [word if i < part.stop else -1 for i, word in enumerate(encoding.words)]
                 for encoding, part in zip(encodings, parts, strict=True)
             ]
         options |= {"masking": masking, "window": engine.max_window, "progress": False}
@@ -138,7 +182,7 @@ class MaskedLMScorer:
         base_two: bool = False,
         PLL_metric: str | None = None,
     ) -> list[Any]:
-        scores = self._score([*map(self._encode, _many(batch))], None, PLL_metric)
+        scores = self._score(self._encode_batch(batch), None, PLL_metric)
         return [reduction(_converted(score, prob, base_two)) for score in scores]
 
     def token_score(
@@ -153,7 +197,7 @@ class MaskedLMScorer:
         if surprisal and prob:
             raise _BadValue("Ask for surprisal or for prob, not both.")
         found = []
-        for score in self._score([*map(self._encode, _many(batch))], None, PLL_metric):
+        for score in self._score(self._encode_batch(batch), None, PLL_metric):
             tokens = [self.tokenizer.decode([each]).strip() for each in score.ids.tolist()]
             values = _converted(score, prob, base_two) * (-1 if surprisal else 1)
             columns = [tokens, values.tolist(), score.ranks.tolist()]
@@ -177,30 +221,27 @@ class MaskedLMScorer:
         encodings, parts = [], []
         for pieces in zip(*columns, strict=True):
             encodings.append(whole := self._encode(separator.join(pieces)))
-            before, through = (
-                self._encode(separator.join(pieces[:n]))["input_ids"] for n in (1, 2)
-            )
-            start, stop = (_in_common(ids, whole["input_ids"]) for ids in (before, through))
+            before, through = (self._encode(separator.join(pieces[:n])).ids for n in (1, 2))
+            start, stop = (_in_common(ids, whole.ids) for ids in (before, through))
             # A token that runs on into the suffix still holds some of the stimulus.
-            parts.append(range(start, min(stop + (stop < len(through)), len(whole["input_ids"]))))
+            parts.append(range(start, min(stop + (stop < len(through)), len(whole.ids))))
         scores = self._score(encodings, parts, PLL_metric)
         return [reduction(_converted(score, prob, base_two)) for score in scores]
 
-    def _find(self, encoding: Any, word: str, index: int, is_whole: bool) -> range:
-        ids = encoding["input_ids"]
-        for spelling in (word, f" {word}"):
-            wanted = self._encode(spelling)["input_ids"]
-            starts = [i for i in range(len(ids)) if wanted and ids[i : i + len(wanted)] == wanted]
-            places = [range(start, start + len(wanted)) for start in starts]
-            if is_whole and self.tokenizer.is_fast:  # and then the last, as minicons takes it
-                words = encoding.word_ids()
-                places = [
-                    p
-                    for p in places[::-1]
-                    if words.count(words[p[0]]) == len(p) and words[p[0]] == words[p[-1]]
-                ]
-            if places:
-                return places[0]
+    def _find(self, encoding: _Encoded, word: str, index: int, is_whole: bool) -> range:
+        ids = encoding.ids
+        words = encoding.words or range(len(ids))
+        edges = {0, len(ids), *(i for i in range(1, len(ids)) if words[i] != words[i - 1])}
+        places = sorted(
+            (start, start + len(wanted))
+            for wanted in (self._encode(each).ids for each in (word, f" {word}"))
+            for start in range(len(ids) if word.strip() and wanted else 0)
+            if ids[start : start + len(wanted)] == wanted
+        )
+        whole = [place for place in places if edges.issuperset(place)]
+        # Under within_word_l2r it must be whole, and minicons takes the last.
+        for place in whole[::-1] if is_whole else whole or places:
+            return range(*place)
         raise _BadValue(f"Item {index}: {word!r} is not a word of its sentence.")
 
     def cloze(
@@ -221,7 +262,7 @@ class MaskedLMScorer:
                 raise _BadValue(f"Item {index}: {word!r} is not a word of its sentence.")
             through = sentence[: found.start()] + mask
             encodings.append(self._encode(through + sentence[found.end() :]))
-            stop = len(self._encode(through)["input_ids"])
+            stop = len(self._encode(through).ids)
             parts.append(range(stop - 1, stop))
         if not encodings:
             return torch.tensor([])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 Progress = bool | Callable[[float], None] | None
+LOG_SECONDS = 60  # between lines, where no one watches
 
 
 def is_watched() -> bool:
@@ -29,6 +30,7 @@ def progress_bar(
         unit=f" {unit}",
         unit_scale=True,
         delay=0 if show else 1,
+        mininterval=0.1 if is_watched() else LOG_SECONDS,
         leave=False,
         miniters=0,
     ) as bar:

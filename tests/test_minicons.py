@@ -8,7 +8,7 @@ import pytest
 import torch
 from minicons import scorer
 
-from maskscore import minicons
+from maskscore import MaskscoreError, minicons
 from tests.support import tiny
 
 TEXTS = ["the cabinet keys are lost.", "She didn't."]
@@ -86,7 +86,13 @@ def test_where_minicons_is_wrong(bert):
 
 def test_a_word_after_a_space_is_found():
     ours, theirs = both(*tiny.make("roberta"))
-    assert_same(ours.cloze([(TEXTS[0], "keys")]), theirs.cloze([(TEXTS[0], " keys")]))
+    for text, word in ((TEXTS[0], "keys"), ("this is on", "is")):
+        assert_same(ours.cloze([(text, word)]), theirs.cloze([(text, f" {word}")]))
+
+
+def test_a_tokenizers_output(scorers):
+    encoded = scorers[0].tokenizer(TEXTS, padding=True, return_tensors="pt")
+    assert_same(*(each.sequence_score(encoded, **L2R) for each in scorers))
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -94,7 +100,10 @@ def test_it_sees_the_current_weights(bert, folder, by_name):
     given = (str(folder),) if by_name else (copy.deepcopy(bert[0]), "cpu", bert[1])
     ours = minicons.MaskedLMScorer(*given)
     before = ours.sequence_score(TEXTS)
-    ours.model.bert.encoder.layer[0].output.dense.weight.data *= 2
+    ours.model.bert.encoder.layer[0].output.dense.weight.data *= -1
     after = ours.sequence_score(TEXTS)
     assert not np.allclose(after, before, atol=1e-3)
     assert_same(after, both(ours.model, bert[1])[1].sequence_score(TEXTS))
+    ours.model.cls.register_forward_hook(lambda *arguments: None)
+    with pytest.raises(MaskscoreError, match="hooks"):
+        ours.sequence_score(TEXTS)

@@ -67,6 +67,7 @@ def assert_right(model, pair, text=TEXT, masking="token"):
         ("electra", {"embedding_size": 20}, False),
         ("deberta-v2", {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]}, False),
         ("mpnet", {}, False),
+        ("big_bird", {"block_size": 2, "num_random_blocks": 1}, False),
     ],
 )
 def test_no_setting_is_ignored(tmp_path, device, family, settings, is_native):
@@ -119,6 +120,26 @@ def test_remote_code_runs_only_when_trusted(cli, folder, tmp_path):
         json.loads(subprocess.check_output([sys.executable, *command], env=environment))["pll"] < 0
     )
     assert (tmp_path / "ran").exists()
+
+
+def test_a_model_in_training_through_transformers(tmp_path):
+    pair = tiny.make(hidden_act="silu")
+    module = transformers.AutoModelForMaskedLM.from_pretrained(saved(pair, tmp_path))
+    module.enable_input_require_grads()
+    module._original_forward = module.forward  # as accelerate wraps it
+    module.forward = torch.autocast("cpu")(module.forward)
+    assert_right(pickle.loads(pickle.dumps(maskscore.load(module, device="cpu"))), pair)
+
+    pair[0].base_model.save_pretrained(tmp_path)
+    for source in (tmp_path, transformers.AutoModelForMaskedLM.from_pretrained(tmp_path)):
+        with pytest.raises(MaskscoreError, match="no trained masked-LM head"):
+            maskscore.load(source)
+
+
+def test_a_tokenizers_own_code_is_not_passed_over(folder):
+    edit(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["own.Own", None]})
+    with pytest.raises(MaskscoreError, match="trust_remote_code"):
+        maskscore.load(folder)
 
 
 def test_without_transformers_the_error_names_the_extra(folder, monkeypatch):

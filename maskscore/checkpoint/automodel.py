@@ -3,13 +3,14 @@
 import copy
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from maskscore.checkpoint.config import has_own_code
+from maskscore.checkpoint.hub import has_tokenizer_settings
 from maskscore.checkpoint.weights import headless, unaccounted
 from maskscore.errors import MaskscoreError, first_line
 
@@ -37,11 +38,26 @@ def from_pretrained(kind: str, name: str, trust_remote_code: bool = False, **opt
     """`kind` names one of transformers' classes. Never asks at the terminal whom to trust."""
     import transformers
 
-    try:
+    def load(**more: Any) -> Any:
         with quietly():
-            load = getattr(transformers, kind).from_pretrained
-            return load(name, trust_remote_code=trust_remote_code, **options)
-    except Exception as error:  # of any kind, from any model's code
+            found = getattr(transformers, kind).from_pretrained(
+                name, trust_remote_code=trust_remote_code, **options | more
+            )
+        if kind == "AutoTokenizer":
+            if found.init_kwargs.get("auto_map") and not trust_remote_code:
+                raise _untrusted(name)
+            # Without its files, transformers makes a tokenizer of special tokens alone.
+            if len(found) <= len(found.all_special_tokens) + 1:
+                raise FileNotFoundError("it has no vocabulary")
+        return found
+
+    # What is whole in the cache needs no network. Either try may fail in any way, in any code.
+    with suppress(Exception):
+        if kind != "AutoTokenizer" or has_tokenizer_settings(name, options.get("revision")):
+            return load(local_files_only=True)
+    try:
+        return load()
+    except Exception as error:
         if "trust_remote_code" in str(error) and not trust_remote_code:
             raise _untrusted(name) from error
         raise MaskscoreError(f"transformers cannot load {name}: {first_line(error)}") from error
@@ -92,6 +108,25 @@ def longest_window(module: Any) -> int:
     return min(positions - (0 if padding is None else padding + 1), _NO_LIMIT)
 
 
+def _is_new(norm: torch.nn.LayerNorm) -> bool:
+    return norm.weight is None or bool((norm.weight == 1).all())
+
+
+def is_own_hook(hook: Any) -> bool:
+    """transformers adds some to record outputs and gradients."""
+    return getattr(hook, "__module__", "").startswith("transformers.")
+
+
+def _without_training_aids(module: Any) -> Any:
+    """accelerate wraps `forward` in autocast, and transformers' hooks cannot be pickled."""
+    for part in module.modules():
+        if vars(part).pop("_original_forward", None):
+            del part.forward
+        for key in [key for key, hook in part._forward_hooks.items() if is_own_hook(hook)]:
+            del part._forward_hooks[key]
+    return module
+
+
 @dataclass(frozen=True, eq=False)
 class Foreign:
     """A transformers model that is ours alone, in place of `Weights`."""
@@ -109,8 +144,13 @@ class Foreign:
                 f"{name} is a {type(module).__name__}. Load it with AutoModelForMaskedLM. Causal "
                 "models, such as GPT-2, cannot fill a mask."
             )
+        norms = {each for each in module.modules() if isinstance(each, torch.nn.LayerNorm)}
+        of_head = norms - set(module.base_model.modules())
+        # transformers gives a checkpoint without a head a new one. A wholly new model is fine.
+        if of_head and all(map(_is_new, of_head)) and not all(map(_is_new, norms)):
+            raise headless(name)
         try:
-            return cls(copy.deepcopy(module).float().eval())
+            return cls(_without_training_aids(copy.deepcopy(module)).float().eval())
         except (RuntimeError, TypeError, ValueError) as error:
             raise MaskscoreError(f"Cannot copy {name} in fp32: {first_line(error)}") from error
 

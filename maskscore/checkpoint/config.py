@@ -68,14 +68,14 @@ class _Settings:
 
 
 def has_own_code(values: dict[str, Any]) -> bool:
-    return any(key.startswith("AutoModel") for key in values.get("auto_map") or ())
+    return "AutoModel" in str(values.get("auto_map"))
 
 
 def parse_config(values: dict[str, Any], name: str) -> Config:
     """Raises Unimplemented wherever transformers would compute what our encoder does not."""
-    if values.get("is_decoder"):
+    for key in filter(values.get, ("is_decoder", "causal")):
         raise MaskscoreError(
-            f"{name} is a causal model (is_decoder is true). Choose a masked language model."
+            f"{name} is a causal model ({key} is true). Choose a masked language model."
         )
     if has_own_code(values):
         raise Unimplemented(f"{name} brings model code of its own (auto_map).")

@@ -31,6 +31,11 @@ def _cached(name: str, revision: str | None, file: str) -> Path | None:
     return Path(path).parent if isinstance(path, str) else None
 
 
+def has_tokenizer_settings(name: str, revision: str | None) -> bool:
+    """Whether the cache has them, or knows that there are none."""
+    return hub.try_to_load_from_cache(name, "tokenizer_config.json", revision=revision) is not None
+
+
 def _has_weights(folder: Path) -> bool:
     paths = weight_files(folder)
     return bool(paths) and all(path.is_file() for path in paths)

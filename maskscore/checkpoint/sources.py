@@ -30,9 +30,6 @@ def _stored_tokenizer(
             found = automodel.from_pretrained("AutoTokenizer", name, trusted, revision=revision)
         except MaskscoreError as error:
             raise MaskscoreError(f"{reason} {error}") from error
-    # Without its files, transformers makes a tokenizer of special tokens alone.
-    if len(found) <= len(found.all_special_tokens) + 1:
-        raise MaskscoreError(tokenizer_files.missing(name))
     return tokenizer_files.from_memory(found)
 
 
@@ -77,6 +74,7 @@ class InMemory:
             module, "module"
         ):  # DistributedDataParallel
             module = module.module
+        module = getattr(module, "_orig_mod", module)  # torch.compile
         if not hasattr(getattr(module, "config", None), "to_dict"):
             raise MaskscoreError(f"{type(module).__name__} is not a transformers model.")
         self.name = module.config.name_or_path or type(module).__name__

@@ -51,7 +51,11 @@ def from_memory(tokenizer: Any) -> Tokenizer:
             "tokenizer must be a Hub name, a folder, a transformers tokenizer or a "
             f"tokenizers.Tokenizer, not {type(tokenizer).__name__}."
         )
-    return Tokenizer(json.loads(backend.to_str()), named)
+    try:
+        description = json.loads(backend.to_str())
+    except Exception:  # all that it raises where a step is written in Python
+        return SlowTokenizer(tokenizer)
+    return Tokenizer(description, named)
 
 
 def from_folder(folder: Path) -> Tokenizer:
@@ -60,6 +64,8 @@ def from_folder(folder: Path) -> Tokenizer:
     settings: dict[str, Any] = {}
     for name in _SETTINGS_FILES:
         settings |= _read_if_there(folder / name)
+    if settings.get("auto_map"):
+        raise Unimplemented(f"{folder} has tokenizer code of its own (auto_map).")
     with reading(folder / "tokenizer.json" if (folder / "tokenizer.json").is_file() else folder):
         named = {
             role: token["content"] if isinstance(token, dict) else token
@@ -72,6 +78,11 @@ def from_folder(folder: Path) -> Tokenizer:
         # As in transformers, the settings outrank tokenizer.json.
         if (normalizer := description.get("normalizer") or {}).get("type") == "BertNormalizer":
             normalizer |= {b: settings[a] for a, b in _NORMALIZER_SETTINGS.items() if a in settings}
+        if "Albert" in str(settings.get("tokenizer_class")):
+            steps = {step["type"] for step in normalizer.get("normalizers", ())}
+            wanted = settings.get("do_lower_case", True), not settings.get("keep_accents")
+            if ("Lowercase" in steps, "StripAccents" in steps) != wanted:
+                raise Unimplemented(f"The settings in {folder} change its tokenizer.json.")
         for part in filter(None, (description.get("pre_tokenizer"), description["post_processor"])):
             if "add_prefix_space" in settings and part["type"] in (
                 "ByteLevel",

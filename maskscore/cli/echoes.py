@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from maskscore import studies
 from maskscore.cli import corpus, options, output
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, needing
 
 _PHRASES_SHOWN = 40
 
@@ -65,8 +65,12 @@ def echoes(
     if lexical:
         from maskscore.corpus.documents import Reader
 
+        with needing("studies"):
+            from maskscore.studies.corpora import named
+
         output.check_output(path)
-        documents = list(Reader(**reading).documents(inputs, ["prompt"]))
+        paths = [each for argument in inputs for own in named(argument).values() for each in own]
+        documents = list(Reader(**reading).documents(paths, ["prompt"]))
         if len(documents) < 2:
             raise MaskscoreError(
                 "Echoes need two texts or more. Set --by-line if each line is one."

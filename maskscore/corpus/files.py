@@ -131,11 +131,13 @@ def _inside(name: str) -> list[File] | None:
             return None
         infos = system.get_file_info(fs.FileSelector(path, recursive=True))
     by_name = {info.path[len(path) :].lstrip("/"): info for info in infos if info.is_file}
+    studies = tuple(n.removesuffix("_study.json") for n in by_name if n.endswith("/_study.json"))
     return [
         File(inner if shown == "." else f"{shown}/{inner}", info.path, system, info.size)
         for inner, info in sorted(by_name.items())
         if not any(part.startswith((".", "_")) for part in inner.split("/"))
         and _manifest_of(inner) not in by_name
+        and not inner.startswith(studies)
     ]
 
 

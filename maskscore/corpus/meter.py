@@ -4,9 +4,7 @@ import time
 
 from tqdm import tqdm
 
-from maskscore.progress import is_watched
-
-_LOG_SECONDS = 60  # between lines, where no one watches
+from maskscore.progress import LOG_SECONDS, is_watched
 
 
 class Meter:
@@ -18,7 +16,7 @@ class Meter:
             total=total or None,
             bar_format=f"Scoring {shown}{{postfix}}",
             disable=not (is_watched() if show is None else show),
-            mininterval=0.5 if is_watched() else _LOG_SECONDS,
+            mininterval=0.5 if is_watched() else LOG_SECONDS,
             miniters=0,
             smoothing=0,
             leave=False,

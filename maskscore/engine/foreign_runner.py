@@ -23,6 +23,8 @@ class _ForeignEncoder:
     def __init__(self, foreign: Foreign, ops: ReferenceOps) -> None:
         self._module, self._ops = foreign.module.to(ops.device), ops
         self.read_width = foreign.vocabulary
+        # BigBird leaves its sparse attention for good at the first short text.
+        self._attention_type = getattr(self._module.config, "attention_type", None)
         ids = torch.arange(24, device=ops.device).view(2, -1) % (self.read_width - 1) + 1
         ids = ids[:, : foreign.longest_window]
         reads = torch.tensor([1, ids.shape[1] + 2], device=ops.device)
@@ -39,6 +41,8 @@ class _ForeignEncoder:
     def _logits(self, ids: Tensor) -> Tensor:
         try:
             with quietly():
+                if self._attention_type and hasattr(self._module.base_model, "set_attention_type"):
+                    self._module.base_model.set_attention_type(self._attention_type)
                 return self._module(
                     input_ids=ids, attention_mask=torch.ones_like(ids), return_dict=True
                 ).logits

@@ -26,7 +26,7 @@ def named(corpora: Any) -> dict[str, Any]:
     if isinstance(corpora, Mapping):
         found = dict(corpora)
     else:
-        found = {}
+        found, folders = {}, dict[str, Path]()
         for each in [corpora] if isinstance(corpora, str | os.PathLike) else corpora:
             if not isinstance(each, str | os.PathLike):
                 raise MaskscoreError("Name a corpus of records, as in {'novels': records}.")
@@ -34,6 +34,10 @@ def named(corpora: Any) -> dict[str, Any]:
             if not path or "/" in name or os.path.exists(each):
                 path = os.fspath(each)
                 name = slug(Path(path).name.split(".")[0])
+                if folders.setdefault(name, Path(path).parent) != Path(path).parent:
+                    raise MaskscoreError(
+                        f"Two inputs would be named {name!r}. Name each, as NAME=PATH."
+                    )
             found.setdefault(name, []).append(path)
     if not found:
         raise MaskscoreError("Give at least one corpus, as NAME=PATH.")

@@ -1,7 +1,6 @@
 """Minimal pairs: does the model prefer the first text of each pair to the second?"""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
@@ -145,8 +144,10 @@ def pairs(
     """
     check_choice("reduction", reduction, ("sum", "mean"))
     reading: dict[str, Any] = {"format": format, "encoding": encoding}
-    if not isinstance(inputs, str | os.PathLike) and isinstance(inputs, Iterator | Sequence):
-        inputs = list(inputs)
+    if hasattr(inputs, "__arrow_c_stream__"):
+        inputs = [pa.table(inputs)]
+    elif np.iterable(inputs) and not isinstance(inputs, str | bytes | Mapping):
+        inputs = list(inputs)  # read twice, to find its columns
         if inputs and all(isinstance(each, tuple | list) and len(each) == 2 for each in inputs):
             columns = ("first", "second")
             inputs = [dict(zip(columns, each, strict=True)) for each in inputs]
@@ -166,6 +167,10 @@ def pairs(
         scores = _score_shared(model, found, **options)
     else:
         scores = model.score([text for p in found for text in (p.first, p.second)], **options)
+        for pair in (found[index // 2] for index in np.flatnonzero(scores.n_tokens == 0)):
+            raise MaskscoreError(
+                f"{pair.source}, row {pair.row}, has a text with no tokens. Mend it."
+            )
     first, second = totals(scores, reduction).reshape(-1, 2).T
     table = {name: [getattr(pair, name) for pair in found] for name in _Pair._fields[:-1]}
     table |= {"first_score": first, "second_score": second, "first_wins": first > second}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,8 +25,8 @@ class Workspace:
         """Empty for a new folder. One that holds anything else is refused."""
         if self.path.exists() and not self.path.is_dir():
             raise MaskscoreError(f"{self.path} is a file. Choose a new folder for the output.")
-        names = {each.name for each in self.path.glob("[!.]*")} - {self.work.name, "lost+found"}
-        if not names:
+        names = {each.name for each in (*self.path.glob("[!.]*"), *self.work.glob("*"))}
+        if names <= {self.work.name, f"{RECORD}.tmp", "lost+found"}:
             return {}
         try:
             found = json.loads((self.path / RECORD).read_bytes())
@@ -42,10 +43,18 @@ class Workspace:
         return found
 
     def note(self, **values: Any) -> None:
-        head = {"maskscore_format": FORMAT, "study": self._study}
-        text = json.dumps(head | self.record() | values, indent=2)
+        self._write(self.record() | values)
+
+    def _write(self, values: dict[str, Any]) -> None:
+        text = json.dumps({"maskscore_format": FORMAT, "study": self._study} | values, indent=2)
         with self.replacing(RECORD) as path:
             path.write_text(text + "\n")
+
+    def start_over(self) -> None:
+        """For a run that has nothing worth keeping yet, and so need not bind the next."""
+        for folder in (self.path / "heldout", self.work):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._write({})
 
     def agree(self, section: str, settings: dict[str, Any]) -> None:
         """Records these, or checks them against the record."""

@@ -177,7 +177,10 @@ def test_shards_resume_and_changes(two_models, curly, tmp_path):
         return studies.audit(*models, records(texts), tmp_path, **QUICK | options)
 
     said = []
-    assert run(dry_run=True, notify=said.append).estimated_seconds > 0 and "about" in said[0]
+    assert (
+        run(sample=0.9, dry_run=True, notify=said.append).estimated_seconds > 0
+        and "about" in said[0]
+    )
     assert not list(tmp_path.rglob("part-*"))
     assert (
         "1/2 not begun" in run(shard="0/2").missing[0] and not (tmp_path / "report.html").exists()

@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         if "yes or no" in message:
             text = server.verdict(message.partition("Passage:")[2], count)
         else:
-            text = f"Tale {body['seed']} of the old bakery."
+            text = server.tale(body["seed"])
         reply, status = {"choices": [{"message": {"content": text}}]}, 200
         if server.fails(count):
             reply, status = {"error": {"message": self.headers["Authorization"]}}, 500
@@ -55,7 +55,8 @@ def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.lock, server.seen, server.busy, server.busiest = threading.Lock(), [], 0, 0
-        server.verdict = lambda passage, count: "**Yes.**" if "cat" in passage else "no"
+        server.verdict = lambda passage, count: "**Yes.**" if "cat" in passage else "No it does not"
+        server.tale = "Tale {} of the old bakery.".format
         server.fails, server.delay = lambda count: False, 0.005
         server.handle_error = lambda *arguments: None
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
@@ -111,6 +112,7 @@ def test_a_run_says_its_cost_and_pays_once(server, run, tmp_path):
 
 
 def test_retries_and_time_outs(server, run):
+    server.tale = lambda seed: f"Tale {seed}" * (seed % 2)  # some come back empty
     server.fails = lambda count: count % 5 == 0
     assert None not in scores(run(retries=3, concurrency=1))
     server.delay = 0.5
@@ -118,7 +120,9 @@ def test_retries_and_time_outs(server, run):
         run(seed=1, timeout=0.05)
 
 
-@pytest.mark.parametrize("reply", ["", "No idea.", "Nothing", "yes/no", "<think>No, wait"])
+@pytest.mark.parametrize(
+    "reply", ["", "No idea.", "Nothing", "No-one", "yes/no", "<think>No, wait"]
+)
 def test_an_unreadable_judgement_is_not_a_no(server, run, reply):
     server.verdict = lambda passage, count: reply if "comet" in passage or count % 4 == 0 else "Yes"
     result = run(concurrency=1)

@@ -54,6 +54,7 @@ def test_any_table_from_the_command_line(cli, folder, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
+        ([("\u200b", "a")], "row 0, has a text with no tokens"),
         ([("a", " ")], "row 0, has nothing in 'second'"),
         ([("a", "b"), (None, "b")], "row 1, has null"),
     ],

@@ -142,3 +142,13 @@ def test_another_folder_is_left_alone(folder):
     with pytest.raises(MaskscoreError, match="Choose another folder"):
         studies.train({"books": BOOKS}, folder, **SMALL)
     assert sorted(folder.iterdir()) == before
+
+
+def test_a_failed_start_binds_nothing_and_the_output_is_no_input(tmp_path):
+    write_records(tmp_path / "books.jsonl", BOOKS)
+    with pytest.raises(MaskscoreError, match="fewer than one sequence"):
+        studies.train(tmp_path, tmp_path / "out", **SMALL | {"length": 4000, "tokens": 32000})
+    studies.train(tmp_path, tmp_path / "out", holdout=0, **SMALL)
+    assert not (tmp_path / "out/heldout").exists()
+    with pytest.raises(MaskscoreError, match="Two inputs would be named 'books'"):
+        studies.train(["a/books.txt", "b/books.txt"], tmp_path / "other")

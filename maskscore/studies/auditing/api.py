@@ -101,8 +101,8 @@ def audit(
     window = check_integer("window", window or min(longest, _LONGEST_WINDOW), 8, longest)
 
     with space.alone(wait=True):
-        if not any(space.work.glob("*/passages.parquet")):
-            space.note(settings=None)  # nothing is lost by starting over
+        if not space.record().get("is_scoring"):
+            space.start_over()
         space.agree(
             "settings",
             {f"the {side} model's checksum": model.fingerprint for side, model in models.items()}
@@ -111,6 +111,8 @@ def audit(
         )
         for name, inputs in corpora.items():
             _prepare(space, name, Tally(name, reader.documents(inputs, ABOUT)), models, cutting)
+        if not dry_run:
+            space.note(is_scoring=True)
 
     length = min(_SAMPLE_LENGTH, window - 2)
     sampled_rows = chains * sweeps * length * (length + 2)

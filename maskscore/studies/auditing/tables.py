@@ -1,6 +1,7 @@
 """From the two models' scores to the audit's tables. DuckDB spills what does not fit in memory."""
 
 import glob
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +17,9 @@ from maskscore.studies.auditing.passages import CENSUS, SIDES
 from maskscore.studies.intervals import interval
 from maskscore.studies.workspace import Workspace
 
-_MEMORY = "1GB"
+_MEMORY, _MOST_THREADS = "2GB", 8  # each thread needs memory that cannot be spilled
 _EXAMPLES = 3
-_CONTEXT = 60  # characters on each side of an example
+_BEFORE, _AFTER = r"(\S{0,20} ){0,10}\S{0,20}$", r"^\S{0,20}( \S{1,20}){0,10}"  # about ten words
 
 
 class Thresholds(NamedTuple):
@@ -41,8 +42,10 @@ class Tables:
 
     def __init__(self, space: Workspace, corpora: Iterable[str]) -> None:
         self._space = space
-        spill = str(space.work / ".spill")
-        self._database = duckdb.connect(config={"memory_limit": _MEMORY, "temp_directory": spill})
+        spill, threads = str(space.work / ".spill"), min(os.cpu_count() or 1, _MOST_THREADS)
+        self._database = duckdb.connect(
+            config={"memory_limit": _MEMORY, "temp_directory": spill, "threads": threads}
+        )
         self._database.execute("set enable_progress_bar = false")
         self._view("prepared", {name: [passages_file(space, name)] for name in corpora})
         for side in SIDES:
@@ -71,7 +74,7 @@ class Tables:
             else:
                 try:
                     self._database.sql(table).write_parquet(str(path), compression="zstd")
-                except duckdb.IOException as error:
+                except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
                     raise OSError(first_line(error)) from error
         self._read([self._space.path / f"{name}.parquet"]).create_view(name)
 
@@ -187,8 +190,8 @@ class Tables:
                 from clearest as c join prepared as p on c.corpus = p.corpus and best[2] = passage
             )
             select corpus, word, passage, author, title, strength * sign(gain) as gain,
-                right(left(text, stop - len(written)), {_CONTEXT}) as before, written,
-                substr(text, stop + 1, {_CONTEXT}) as after
+                regexp_extract(left(text, stop - len(written)), '{_BEFORE}') as before, written,
+                regexp_extract(substr(text, stop + 1), '{_AFTER}') as after
             from placed join words using (corpus, word) order by corpus, word, strength desc""",
         )
 

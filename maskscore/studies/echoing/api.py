@@ -171,6 +171,8 @@ def echoes(
                 f"{judgements:,} judgements from {arbiter.name}."
             )
             if not dry_run:
+                if judgements and isinstance(arbiter, local.LocalJudge):
+                    arbiter.chance(Judgement("A test.", "A test."))  # fails before the writing
                 run.finish(progress)
                 facts = {
                     "writer": model or local.WRITER,

@@ -1,9 +1,9 @@
 """A writer and a judge that run on this machine, through transformers."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 # A retelling seldom entails every detail, so entailment gets a lower bar than a plain "yes".
 _LEAST_ENTAILMENT, _LEAST_YES = 0.1, 0.5
-_DRAWS_AT_ONCE = 20
+_TOKENS_AT_ONCE = 1 << 14  # over the draws of a batch, each of which caches its own prefix
 _JUDGE_TOKENS = 512
 
 
@@ -52,18 +52,23 @@ class LocalWriter(_Local):
     def _model(self) -> Any:
         return self._load("CausalLM")
 
-    def write(self, questions: Iterable[Continuation], keep: Keep) -> None:
-        for _, alike in groupby(questions, lambda question: question[:3]):
-            while batch := list(islice(alike, _DRAWS_AT_ONCE)):
-                for question, text in zip(batch, self._draw(batch[0], len(batch)), strict=True):
-                    keep(question, text)
+    def write(self, questions: Sequence[Continuation], keep: Keep) -> None:
+        batches = []
+        for _, group in groupby(questions, lambda question: question[:3]):
+            alike = list(group)
+            ids = self._chat(alike[0].task, alike[0].prefix)
+            if (length := len(ids) + alike[0].tokens) > (longest := longest_window(self._model)):
+                raise MaskscoreError(
+                    f"A story is too long for {self.name}, which takes {longest} tokens."
+                )
+            size = max(_TOKENS_AT_ONCE // length, 1)
+            batches += [(ids, alike[i : i + size]) for i in range(0, len(alike), size)]
+        for ids, batch in batches:
+            for question, text in zip(batch, self._draw(ids, batch[0], len(batch)), strict=True):
+                keep(question, text)
 
-    def _draw(self, question: Continuation, count: int) -> list[str]:
-        ids = torch.tensor([self._chat(question.task, question.prefix)], device=self._device)
-        if ids.shape[1] + question.tokens > (longest := longest_window(self._model)):
-            raise MaskscoreError(
-                f"A story is too long for {self.name}, which takes {longest} tokens."
-            )
+    def _draw(self, start: list[int], question: Continuation, count: int) -> list[str]:
+        ids = torch.tensor([start], device=self._device)
         with quietly(), torch.random.fork_rng([]):
             torch.manual_seed(question.own_seed)
             drawn = self._model.generate(
@@ -119,10 +124,13 @@ class LocalJudge(_Local):
     def _chance(self, question: Judgement) -> float:
         model, tokenizer = self._model, self._tokenizer
         if self._entailment is not None:
-            ids = tokenizer(
-                question.continuation, question.segment, split_special_tokens=True
-            ).input_ids
-            return self._logits(ids).softmax(0)[self._entailment].item()
+            pair = tokenizer(question.continuation, question.segment, split_special_tokens=True)
+            rest = {
+                k: torch.tensor([v], device=self._device)
+                for k, v in pair.items()
+                if k != "input_ids"
+            }
+            return self._logits(pair.input_ids, **rest).softmax(0)[self._entailment].item()
         more: dict[str, Any] = {"logits_to_keep": 1}
         if model.config.is_encoder_decoder:
             start = [[model.config.decoder_start_token_id]]

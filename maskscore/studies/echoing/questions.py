@@ -25,7 +25,7 @@ class Continuation(NamedTuple):
 
     @property
     def own_seed(self) -> int:
-        return int(digest(*self), 16) % 2**31
+        return int(digest(*self), 16) % 2**30
 
 
 class Judgement(NamedTuple):

@@ -12,9 +12,12 @@ import openai
 from maskscore.errors import MaskscoreError
 from maskscore.studies.echoing.questions import Continuation, Judgement, Keep
 
-_VERDICT = re.compile(r"\W*(?:answer\W+)?(yes|no)[^\S\n]*(?:$|[^\w\s/?]|\n)", re.I)
+_VERDICT = re.compile(
+    r"\W*(?:answer\W+)?(yes|no)(?!-\w) *(?:$|[^\w /?]|(?<= )(?:it|the|this)\b)", re.I
+)
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|$)", re.S)
 _JUDGE_TOKENS = 256
+_ATTEMPTS = 4  # at a continuation that comes back empty, each with another seed
 
 
 class Server:
@@ -78,10 +81,13 @@ class Server:
             message = question.task
             if question.prefix:
                 message += f"\n\nIt begins:\n\n{question.prefix}\n\nWrite only the rest of it."
-            options = {"temperature": 1, "max_tokens": question.tokens, "seed": question.own_seed}
-            if not (text := self._ask(message, **options)):
-                raise MaskscoreError(f"{self.name} wrote nothing. Try another model or --seed.")
-            return text
+            for seed in range(question.own_seed, question.own_seed + _ATTEMPTS):
+                if text := self._ask(message, temperature=1, max_tokens=question.tokens, seed=seed):
+                    return text
+            raise MaskscoreError(
+                f"{self.name} wrote nothing, {_ATTEMPTS} times. It may refuse this story, or spend "
+                "its tokens on reasoning. Leave the story out, or choose another model."
+            )
 
         self._each(questions, answer, keep)
 

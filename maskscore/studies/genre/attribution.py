@@ -1,6 +1,7 @@
 """`classify_genres`: a text goes to the model that needs the fewest bits for it."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import pyarrow as pa
 import maskscore
 from maskscore.corpus import splitting
 from maskscore.corpus.documents import Reader
-from maskscore.errors import MaskscoreError, check_integer, check_number
+from maskscore.errors import MaskscoreError, MaskscoreWarning, check_integer, check_number
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import ABOUT, Tally, named
 from maskscore.studies.genre.network import Genres, as_read
@@ -110,8 +111,8 @@ def classify_genres(
                 advance(length)
     accuracy = []
     for unit, every in rows.items():
-        if known := [row for row in every if row["corpus"] in names]:
-            right = sum(row["predicted"] == row["corpus"] for row in known)
+        if known := [row for row in every if row["corpus"].lower() in map(str.lower, names)]:
+            right = sum((row["predicted"] or "").lower() == row["corpus"].lower() for row in known)
             commonest = max(Counter(row["corpus"] for row in known).values())
             shares = {
                 "accuracy": right / len(known),
@@ -119,4 +120,9 @@ def classify_genres(
                 "commonest": commonest / len(known),
             }
             accuracy.append({"unit": unit, "count": len(known), "right": right, **shares})
+    if accuracy and (
+        others := [name for name in corpora if name.lower() not in map(str.lower, names)]
+    ):
+        message = f"No model is named {others[0]!r}, so that corpus is no part of the accuracy."
+        warnings.warn(message, MaskscoreWarning, stacklevel=2)
     return Attribution(*map(pa.Table.from_pylist, (*rows.values(), accuracy)))

@@ -59,7 +59,7 @@ def sample_genres(
     if strange := set(opening) - set(genres.text["alphabet"]):
         raise MaskscoreError(f"The opening has {min(strange)!r}, which the models never saw.")
     lexicon, samples, summary = set(genres.text["words"]), [], []
-    for name in only or genres.models:
+    for name in [only] if isinstance(only, str) else only or genres.models:
         check_choice("genre", name, genres.models)
         texts = _draw(genres.models[name], opening, n, length, temperature, seed)
         samples += [

@@ -137,10 +137,11 @@ def train_genres(
         "holdout": check_number("holdout", holdout, 0, 0.9),
         "seed": check_integer("seed", seed, 0, 2**32 - 1),
     }
+    only = [only] if isinstance(only, str) else only
     place, space = find_device(device), Workspace(output, "genre train")
     with space.alone():
         if not (space.record().get("results") or any(space.work.glob("*.safetensors"))):
-            space.note(settings=None, corpora=None)  # nothing is lost by starting over
+            space.start_over()
         space.agree("settings", settings)
         split = Split(space, _grouped(named(corpora), Reader(**reading), by, only), holdout, seed)
         books = {name: list(map(as_read, split.training_texts(name))) for name in split.held_out}

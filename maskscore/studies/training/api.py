@@ -96,7 +96,7 @@ def train(
         if state.is_main_process:
             stack.enter_context(space.alone())
             if not space.record().get("prepared"):
-                space.note(settings=None, corpora=None)  # nothing is lost by starting over
+                space.start_over()
             space.agree("settings", settings)
             documents = {name: reader.documents(inputs, ABOUT) for name, inputs in corpora.items()}
             _prepare(space, Split(space, documents, holdout, seed), given_tokenizer, settings)
