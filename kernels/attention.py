@@ -86,9 +86,8 @@ def _attend(
                 scores = tl.dot(q, tl.trans(k), scores, input_precision="ieee")
         scores = tl.where((key_rows < key_count)[None, :], scores * 1.44269504, float("-inf"))
         if REACH is not None:
-            scores = tl.where(
-                tl.abs(rows[:, None] - key_rows[None, :]) <= REACH, scores, float("-inf")
-            )
+            ahead = (key_rows + REACH)[None, :] - rows[:, None]  # wraps round if far behind
+            scores = tl.where(ahead.to(tl.uint32) <= 2 * REACH, scores, float("-inf"))
         new_highest = tl.maximum(highest, tl.max(scores, 1))
         weights = tl.exp2(scores - new_highest[:, None])
         decay = tl.exp2(highest - new_highest)

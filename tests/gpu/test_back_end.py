@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import cuda_runner
+from maskscore.engine import cuda_runner, selfcheck
 from maskscore.engine.encoder import Encoder
 from maskscore.ops import cuda
 from tests.support import oracle, tiny
@@ -40,10 +40,15 @@ def test_exact_agrees_with_transformers(gpu, unchecked, bert, masking):
     assert_right(load(bert, gpu), bert, tiny.TEXTS[0], masking=masking, window=9)
 
 
-def test_fp16_keeps_its_promise(gpu, unchecked, pair):
+@pytest.mark.parametrize("family", ["roberta", "albert", "esm", "modernbert"])
+def test_fp16_keeps_its_promise(gpu, monkeypatch, family):
+    monkeypatch.setattr(selfcheck, "PROBES", selfcheck.PROBES[:1])
+    pair = tiny.make(
+        family, layers=2, **({"local_attention": 16} if family == "modernbert" else {})
+    )
     model = load(pair, gpu, "standard")
     error = np.abs(model.score(TEXT).logprobs - oracle.logprobs(*pair, TEXT))
-    assert model.backend.arithmetic == "fp16"
+    assert model.backend.arithmetic.startswith("fp16") and not model.backend.fallbacks
     assert 0 < error.mean() < 0.005 and error.max() < 0.03
 
 
@@ -154,8 +159,8 @@ def test_without_nvcc_the_twins_run_inside_graphs(gpu, small, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_nothing_waits_for_the_device_inside_a_batch(bert):
-    model = load(bert, "cuda", "standard")
+def test_nothing_waits_for_the_device_inside_a_batch(pair):
+    model = load(pair, "cuda", "standard")
     texts = [f"{TEXT} {i}" for i in range(2000)]
     expected = model.score(texts, top_k=2, candidates=[7]).pll
     torch.cuda.set_sync_debug_mode("error")  # waiting for an event, to collect results, is allowed

@@ -1,11 +1,13 @@
 import json
 import math
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -157,6 +159,13 @@ def test_lexical_echoes(cli, tmp_path):
         ("bakery", 2),
         ("smell of fresh bread", 2),
     ]
+
+
+def test_answers_of_format_1_are_not_asked_again(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "data" / "echoes-format-1", tmp_path / "out")
+    corpus = {"mine": [{"text": "The cat sat down."}]}
+    result = studies.echoes(corpus, tmp_path / "out", model="writer", judge="judge", draws=2)
+    assert scores(result) == pytest.approx([math.log(2)])
 
 
 def test_only_a_named_server_is_asked(server, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -105,3 +106,12 @@ def test_masked_models_are_compared_by_pll(two_models):
     assert row["bits_per_character"] == pytest.approx(bits) and row["predicted"] == min(
         bits, key=bits.get
     )
+
+
+def test_a_folder_of_format_1_opens():
+    folder = Path(__file__).parents[1] / "data" / "genres-format-1"
+    (row,) = studies.classify_genres(
+        folder, {"sea": [{"text": "The mast sail."}]}
+    ).documents.to_pylist()
+    assert row["bits_per_character"] == pytest.approx({"love": 4.2323, "sea": 2.1735}, abs=1e-3)
+    assert len(studies.sample_genres(folder, length=5).samples) == 2

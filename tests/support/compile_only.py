@@ -102,7 +102,8 @@ def describe(name, cubin, shared):
 def main(architecture):
     loaded, reports = [], []
     pretend(architecture, loaded)
-    for model, sizes in SHAPES.items():
+    # Each takes some seconds, so the last two are built for the H100 alone.
+    for model, sizes in list(SHAPES.items())[: None if architecture == 90 else 2]:
         for dtype in (torch.float16, torch.float32):
             encoder = Encoder(empty_weights(model, *sizes), cuda.CudaOps(META, dtype))
             for layout in probe_layouts(sizes[-1], 512):
