@@ -226,9 +226,9 @@ def judge_tables(cases: list[Case]) -> dict[str, str]:
     judges = sorted((case for case in cases if "auc" in case), key=lambda case: case["name"])
     return {
         "judges": table(
-            ["Model", "AUC", "Chance over 0.1", "Chance over 0.5"],
+            ["Model", "AUC", "Chance over 0.3", "Chance over 0.5"],
             (
-                [c["name"], f"{c['auc']:.2f}", *(counts(c["chances"], x) for x in (0.1, 0.5))]
+                [c["name"], f"{c['auc']:.2f}", *(counts(c["chances"], x) for x in (0.3, 0.5))]
                 for c in judges
             ),
         ),

@@ -183,7 +183,7 @@ def test_the_default_judge_reads_to_the_end():
     assert (
         judge.chance(Judgement(segment, f"{filler}A gale blew up, and the ship went down.")) > 0.5
     )
-    assert judge.chance(Judgement(segment, filler[:300])) < 0.1
+    assert judge.chance(Judgement(segment, filler[:300])) < 0.3
 
 
 @pytest.mark.hub

@@ -16,7 +16,7 @@ from maskscore.studies.echoing.questions import Continuation, Judgement, Keep
 WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 # A retelling seldom entails every detail, so entailment gets a lower bar than a plain "yes".
-_LEAST_ENTAILMENT, _LEAST_YES = 0.1, 0.5
+_LEAST_ENTAILMENT, _LEAST_YES = 0.3, 0.5
 _TOKENS_AT_ONCE = 1 << 14  # over the draws of a batch, each of which caches its own prefix
 _JUDGE_TOKENS = 512
 
