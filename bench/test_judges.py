@@ -47,20 +47,28 @@ def test_judge(benchmark, device, name):
 PROMPT = "A hungry boy bakes a cake with his mother."
 OPENING = "Tom was hungry. He and his mother mixed flour, eggs and sugar in a big bowl."
 PLANTED = {
-    "obvious": "They put the cake in the oven and waited for it to bake.",
-    "bizarre": "A walrus in a top hat arrested the oven for smuggling violins.",
+    "obvious": [
+        "Before long there was a cake baking in the oven.",
+        "In the end the cake was ready, and it was eaten.",
+        "They put the cake in the oven and waited for it to bake.",
+    ],
+    "bizarre": [
+        "A walrus in a top hat arrested the oven for smuggling violins.",
+        "The kitchen floated off to Saturn, where it was elected pope.",
+    ],
 }
 
 
-def test_a_planted_segment(benchmark, device, tmp_path):
+def test_planted_segments(benchmark, device, tmp_path):
     """On the default writer and judge."""
-    stories = {name: [{"text": f"{OPENING} {text}"}] for name, text in PLANTED.items()}
-    options = {"prompt": PROMPT, "segment_words": 15, "max_tokens": 64, "device": device}
+    stories = {name: [{"text": f"{OPENING} {t}"} for t in own] for name, own in PLANTED.items()}
+    options = {"prompt": PROMPT, "segment_words": 15, "device": device}
     found = benchmark.pedantic(studies.echoes, [stories, tmp_path], options)
     planted = [row for row in found.table("segments").to_pylist() if row["segment"] == 2]
-    assert [row["text"] for row in planted] == [*PLANTED.values()]
+    assert [row["text"] for row in planted] == PLANTED["obvious"] + PLANTED["bizarre"]
     benchmark.extra_info["planted"] = [
         {"text": row["text"], "score": row["score"], "echoes": len(row["echoes"])}
         for row in planted
     ]
-    assert planted[0]["score"] < planted[1]["score"]
+    obvious, bizarre = found.table("groups")["score"].to_pylist()
+    assert obvious < bizarre

@@ -32,6 +32,18 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
+@contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """Around the writes of a run that can resume."""
+    try:
+        yield
+    except OSError as error:
+        raise MaskscoreError(
+            f"Cannot write to {folder} ({error.strerror or first_line(error)}). What was "
+            "saved is kept: mend that, and run the same command again."
+        ) from error
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise MaskscoreError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +20,7 @@ from maskscore.corpus.pieces import Mark
 from maskscore.corpus.selection import Frontiers
 from maskscore.corpus.settings import Shard
 from maskscore.corpus.summary import CorpusScore, Totals
-from maskscore.errors import MaskscoreError, first_line
+from maskscore.errors import MaskscoreError, first_line, writing_to
 
 FORMAT = 1
 MANIFEST, SKIPPED, WORK = "_manifest.json", "_skipped.ndjson", "_work"
@@ -90,15 +90,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.work = path, path / WORK
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise MaskscoreError(
-                f"Cannot write to {self.path} ({error.strerror or first_line(error)}). What was "
-                "saved is kept: mend that, and run the same command again."
-            ) from error
+    def writing(self) -> AbstractContextManager[None]:
+        return writing_to(self.path)
 
     def part_path(self, shard: Shard, number: int) -> Path:
         return self.path / f"part-{shard.index:05}-of-{shard.count:05}-{number:06}.parquet"

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from maskscore.errors import MaskscoreError, first_line
+from maskscore.errors import MaskscoreError, writing_to
 
 FORMAT = 1
 RECORD = "_study.json"
@@ -73,14 +73,9 @@ class Workspace:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        try:
+        with writing_to(self.path):
             self.work.mkdir(parents=True, exist_ok=True)
             yield
-        except OSError as error:
-            raise MaskscoreError(
-                f"Cannot write to {self.path} ({error.strerror or first_line(error)}). What was "
-                "saved is kept: mend that, and run the same command again."
-            ) from error
 
     @contextmanager
     def replacing(self, name: str | Path) -> Iterator[Path]:

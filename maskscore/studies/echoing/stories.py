@@ -15,6 +15,7 @@ from maskscore.studies.echoing.questions import Continuation
 
 _MOST_SEGMENTS = 200  # already 400,000 judgements
 _TOKENS_PER_CHARACTER = 0.3
+_FEWEST_TOKENS = 128  # a writer spends many on setting the scene
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Story:
         """Each with the number of segments in its prefix, and about as long as the rest."""
         lengths = list(accumulate(map(len, reversed(self.segments))))[::-1]
         for count, left in enumerate(lengths):
-            tokens = min(max(round(left * _TOKENS_PER_CHARACTER), 64), max_tokens)
+            tokens = min(max(round(left * _TOKENS_PER_CHARACTER), _FEWEST_TOKENS), max_tokens)
             for draw in range(draws):
                 yield (
                     count,
