@@ -95,7 +95,8 @@ def openvino_model(checkpoint):
     import openvino
 
     with torch.no_grad():
-        return openvino.convert_model(module(checkpoint), example_input=example(16, 2))
+        # On a short example, the trace would leave out local attention's mask.
+        return openvino.convert_model(module(checkpoint), example_input=example(256, 2))
 
 
 def in_openvino(checkpoint, length, sizes, *, dtype):
