@@ -84,6 +84,7 @@ def run_trainer(
         save_steps=min(max(steps // _CHECKPOINTS, 10), _MOST_STEPS_UNSAVED),
         save_total_limit=2,
         dataloader_pin_memory=kind == "cuda",
+        ddp_find_unused_parameters=model.config.model_type != "modernbert",
         remove_unused_columns=False,
         disable_tqdm=True,
         report_to="none",
