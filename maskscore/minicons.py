@@ -89,7 +89,7 @@ class MaskedLMScorer:
         **kwargs: Any,
     ) -> None:
         self.device, self.PLL_metric = device, PLL_metric
-        self._name, self._precision, self._options = model, precision, kwargs
+        self._name, self._precision = model, precision
         if tokenizer is None and not isinstance(model, str):
             raise MaskscoreError("A model in memory needs tokenizer=.")
         if isinstance(name := model if tokenizer is None else tokenizer, str):
@@ -153,7 +153,7 @@ class MaskedLMScorer:
         encodings: list[_Encoded],
         parts: list[range] | None,
         metric: str | None,
-        **options: Any,
+        with_distribution: bool = False,
     ) -> "maskscore.Scores":
         """Special tokens that a text spells out are context, as they are to minicons."""
         engine, masking = self._engine(), self._masking(metric)
@@ -163,6 +163,9 @@ class MaskedLMScorer:
         positions = [
             [i for i in part if own[i] not in passed] for own, part in zip(ids, parts, strict=True)
         ]
+        options: dict[str, Any] = {"masking": masking, "window": engine.max_window}
+        if with_distribution:
+            options["candidates"] = range(engine.vocabulary_size)
         if masking == "word_l2r":
             if not self.tokenizer.is_fast:
                 raise _BadValue("within_word_l2r needs a fast tokenizer, which knows the words.")
@@ -171,8 +174,7 @@ class MaskedLMScorer:
                 [word if i < part.stop else -1 for i, word in enumerate(encoding.words)]
                 for encoding, part in zip(encodings, parts, strict=True)
             ]
-        options |= {"masking": masking, "window": engine.max_window, "progress": False}
-        return engine.score_ids(ids, positions, **options)
+        return engine.score_ids(ids, positions, progress=False, **options)
 
     def sequence_score(
         self,
@@ -266,6 +268,5 @@ class MaskedLMScorer:
             parts.append(range(stop - 1, stop))
         if not encodings:
             return torch.tensor([])
-        every = range(self._engine().vocabulary_size)
-        scores = self._score(encodings, parts, "original", candidates=every)
+        scores = self._score(encodings, parts, "original", with_distribution=True)
         return torch.cat([torch.tensor(score.candidate_logprobs) for score in scores])

@@ -56,7 +56,4 @@ def fill(
         for blank, words in enumerate(found.words)
         for choice, word in enumerate(words)
     ]
-    if output.wants_table(path):
-        output.print_table(records)
-    else:
-        output.write_records(records, path)
+    output.show(records, path)

@@ -96,7 +96,8 @@ class Pass:
                     self._release()
                 elif is_ours:
                     meter.read(position, Text(piece.text, "", None).size)
-                    self._words.extend([piece.words] * (piece.words is not None))
+                    if piece.words is not None:
+                        self._words.append(piece.words)
                     yield piece.text
             if piece:
                 self._waiting.append((piece, False))

@@ -46,6 +46,7 @@ class _Run:
     ):
         self._answers, self._writer, self._judge = answers, writer, judge
         self._asked = [(story, list(story.continuations(*drawing))) for story in stories]
+        self._find_open_questions()
 
     def drawn(self) -> Iterator[tuple[Story, list[results.Drawn]]]:
         for story, asked in self._asked:
@@ -59,20 +60,23 @@ class _Run:
                 own.append(results.Drawn(prefix, question, text, verdicts))
             yield story, own
 
-    def open_questions(self) -> tuple[dict, dict]:
-        """Continuations, and judgements. A judgement that awaits its text holds the question."""
-        unwritten: dict = {}
-        unjudged: dict = {}
+    def _find_open_questions(self) -> None:
+        """In order, and none twice. A judgement that awaits its text holds the question."""
+        self.unwritten: dict = {}
+        self.unjudged: dict = {}
+        self._is_proven = False  # that the judge can be read
         for story, drawn in self.drawn():
             for each in drawn:
                 text = each.question if each.text is None else each.text
-                unwritten |= dict.fromkeys([each.question] * (each.text is None))
+                if each.text is None:
+                    self.unwritten[each.question] = None
                 for segment, verdict in zip(
                     story.segments[each.prefix :], each.verdicts, strict=True
                 ):
                     if verdict is None:
-                        unjudged[segment, text] = None
-        return unwritten, unjudged
+                        self.unjudged[segment, text] = None
+                    else:
+                        self._is_proven = True
 
     def _ask(
         self, who: Any, ask: Callable, questions: list, doing: str, progress: Progress
@@ -93,13 +97,10 @@ class _Run:
             ask(questions, keep)
 
     def finish(self, progress: Progress) -> None:
-        self._is_proven = any(
-            v is not None for _, own in self.drawn() for each in own for v in each.verdicts
-        )
-        self._ask(
-            self._writer, self._writer.write, [*self.open_questions()[0]], "Writing", progress
-        )
-        questions = [Judgement(*each) for each in self.open_questions()[1]]
+        if self.unwritten:
+            self._ask(self._writer, self._writer.write, [*self.unwritten], "Writing", progress)
+            self._find_open_questions()
+        questions = [Judgement(*each) for each in self.unjudged]
         self._ask(self._judge, self._judge.judge, questions, "Judging", progress)
 
 
@@ -165,7 +166,7 @@ def echoes(
         space.note()
         with closing(Answers(space.path / "answers.sqlite")) as answers:
             run = _Run(stories, answers, writer, arbiter, *drawing)
-            generations, judgements = map(len, run.open_questions())
+            generations, judgements = len(run.unwritten), len(run.unjudged)
             notify(
                 f"This needs {generations:,} generations from {writer.name}, and up to "
                 f"{judgements:,} judgements from {arbiter.name}."

@@ -15,17 +15,25 @@ from maskscore.corpus.documents import Reader
 from maskscore.errors import MaskscoreError, MaskscoreWarning, check_integer, check_number
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import ABOUT, Tally, named
-from maskscore.studies.genre.network import Genres, as_read
+from maskscore.studies.genre.network import CharacterModel, Genres, as_read
 
-Judge = Callable[
-    [list[str]], np.ndarray
-]  # [2, texts]: bits, and the characters that it cannot read
+# Gives [2, texts]: bits, and the characters that it cannot read.
+Judge = Callable[[list[str]], np.ndarray]
 
 
 class Attribution(NamedTuple):
     documents: pa.Table
     passages: pa.Table
     accuracy: pa.Table  # over the corpora that are named after a model; empty if none is
+
+
+def _character_judge(model: CharacterModel) -> Judge:
+    without_known = dict.fromkeys(map(ord, model.alphabet))
+
+    def judge(texts: list[str]) -> np.ndarray:
+        return np.array([model.bits(texts), [len(text.translate(without_known)) for text in texts]])
+
+    return judge
 
 
 def _masked_judge(model: "maskscore.Model") -> Judge:
@@ -40,15 +48,7 @@ def _masked_judge(model: "maskscore.Model") -> Judge:
 
 def _judges(models: Any, device: str | None) -> dict[str, Judge]:
     if isinstance(models, str | os.PathLike):
-        return {
-            name: lambda texts, m=model: np.array(  # type: ignore[misc]
-                [
-                    m.bits(texts),
-                    [len(text.translate(dict.fromkeys(map(ord, m.alphabet)))) for text in texts],
-                ]
-            )
-            for name, model in Genres(models, device).models.items()
-        }
+        return {name: _character_judge(m) for name, m in Genres(models, device).models.items()}
     found = {}
     for name, source in named(models).items():
         if isinstance(source, list) and len(source) > 1:
