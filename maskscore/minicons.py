@@ -13,7 +13,8 @@ import maskscore
 from maskscore.checkpoint.automodel import from_pretrained, is_own_hook, masked_model
 from maskscore.checkpoint.fingerprint import checksum
 from maskscore.engine.inputs import check_texts, ordered
-from maskscore.errors import MaskscoreError, needing
+from maskscore.errors import MaskscoreError
+from maskscore.extras import needing
 
 Texts = str | Sequence[str]
 Queries = tuple[str, str] | Sequence[tuple[str, str]]

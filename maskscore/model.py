@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from maskscore import assemble
+from maskscore.arguments import check_choice, check_integer
 from maskscore.checkpoint.sources import Source, Stored, find_source, find_tokenizer
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
@@ -17,7 +18,7 @@ from maskscore.engine.precision import PROMISES
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields
 from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids, from_texts
-from maskscore.errors import MaskscoreError, check_choice, check_integer
+from maskscore.errors import MaskscoreError
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import Progress, progress_bar
 from maskscore.results import Fill, Scores, TextScore, Tokenized

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from maskscore import display
-from maskscore.errors import MaskscoreError, check_choice
+from maskscore.arguments import check_choice
+from maskscore.errors import MaskscoreError
 
 if TYPE_CHECKING:
     import pyarrow

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from maskscore.arguments import check_integer
 from maskscore.benchmark import machine
 from maskscore.benchmark.accuracy import summarize
 from maskscore.benchmark.plain import PlainTorch
@@ -17,7 +18,7 @@ from maskscore.benchmark.texts import CHAIN_LENGTH, PROSE, Job, cut, inner_lengt
 from maskscore.checkpoint.sources import Source
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
-from maskscore.errors import MaskscoreError, check_integer
+from maskscore.errors import MaskscoreError
 from maskscore.model import Model
 from maskscore.ops.native import cpu_has_bf16
 from maskscore.sampling.options import MOST_SWEEPS

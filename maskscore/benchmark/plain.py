@@ -62,7 +62,11 @@ class PlainTorch:
                 torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
                 for a, b in (q.chunk(2, -1), k.chunk(2, -1))
             )
-            seen = None if layer.reach is None else (places[:, None] - places).abs() <= layer.reach
+            seen = (
+                None
+                if layer.sliding_window is None
+                else (places[:, None] - places).abs() <= layer.sliding_window
+            )
         return F.scaled_dot_product_attention(q, k, v, seen).transpose(1, 2).flatten(2)
 
     def _forward(self, ids: Tensor, positions: Tensor, targets: Tensor) -> Tensor:
@@ -71,12 +75,12 @@ class PlainTorch:
         x = self._norm(x, weights.first_norm) if weights.first_norm else x
         for layer in weights.layers:
             change = self._linear(self._attend(x, layer), layer.output)
-            stream = (stream if weights.keeps_stream else x) + change
+            stream = (stream if weights.is_pre_norm else x) + change
             x = self._norm(stream, layer.attention_norm)
             inner = self._linear(x, layer.up)
             values, gates = inner.chunk(2, -1) if weights.is_gated else (inner, None)
             inner = activate(values) if gates is None else activate(values) * gates
-            stream = (stream if weights.keeps_stream else x) + self._linear(inner, layer.down)
+            stream = (stream if weights.is_pre_norm else x) + self._linear(inner, layer.down)
             x = self._norm(stream, layer.final_norm)
         x = x[torch.arange(len(x), device=x.device), positions]
         x = ACTIVATE[weights.head_activation](self._linear(x, weights.transform))

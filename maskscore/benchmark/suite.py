@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from maskscore.arguments import check_choice
 from maskscore.benchmark import accuracy, machine, measure
 from maskscore.benchmark.runs import Run
 from maskscore.benchmark.shapes import SHAPES, write_checkpoint
 from maskscore.checkpoint.sources import find_source
 from maskscore.engine.backend import find_device
 from maskscore.engine.precision import PROMISES
-from maskscore.errors import MaskscoreError, check_choice
+from maskscore.errors import MaskscoreError
 
 Result = TypeVar("Result")
 

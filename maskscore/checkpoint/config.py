@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from maskscore.arguments import check_integer, check_number
 from maskscore.checkpoint.families import FAMILIES, Family
-from maskscore.errors import MaskscoreError, Unimplemented, check_integer, check_number
+from maskscore.errors import MaskscoreError, Unimplemented
 
 _ACTIVATIONS = {
     "gelu": "gelu",
@@ -20,7 +21,7 @@ _MOST_LAYERS = 1024
 class LayerConfig(NamedTuple):
     name: str  # layers of one name share their weights
     rotary_base: float | None = None
-    reach: int | None = None  # how far attention sees, each way
+    sliding_window: int | None = None  # how far attention sees, each way
 
 
 @dataclass(frozen=True)
@@ -140,17 +141,19 @@ def _modernbert(config: Config, settings: _Settings) -> Config:
         "sliding_attention" if index % every else "full_attention"
         for index in range(len(config.layers))
     ]
-    reach = settings.count("sliding_window", settings.count("local_attention", 128) // 2, 0)
+    sliding_window = settings.count(
+        "sliding_window", settings.count("local_attention", 128) // 2, 0
+    )
     by_kind = {}
-    for kind, old_key, base, its_reach in (
+    for kind, old_key, base, its_window in (
         ("full_attention", "global_rope_theta", 160_000, None),
-        ("sliding_attention", "local_rope_theta", 10_000, reach),
+        ("sliding_attention", "local_rope_theta", 10_000, sliding_window),
     ):
         rotary = dict((settings.get("rope_parameters") or {}).get(kind) or {})
         base = rotary.pop("rope_theta", settings.get(old_key, base))
         if rotary not in ({}, {"rope_type": "default"}):
             raise settings.refuse("rope_parameters")
-        by_kind[kind] = settings.number(old_key, base), its_reach
+        by_kind[kind] = settings.number(old_key, base), its_window
     if len(kinds) != len(config.layers) or not set(kinds) <= by_kind.keys():
         raise settings.refuse("layer_types")
 

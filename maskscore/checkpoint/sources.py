@@ -13,7 +13,8 @@ from maskscore.checkpoint.config import parse_config
 from maskscore.checkpoint.files import read_json, read_tensors
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights, arrange
-from maskscore.errors import MaskscoreError, Unimplemented, needing
+from maskscore.errors import MaskscoreError, Unimplemented
+from maskscore.extras import needing
 
 
 def _stored_tokenizer(

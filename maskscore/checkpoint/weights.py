@@ -24,7 +24,7 @@ class Layer:
     down: Linear
     final_norm: Norm
     frequencies: Tensor | None = None  # of rotary positions
-    reach: int | None = None  # how far attention sees, each way
+    sliding_window: int | None = None  # how far attention sees, each way
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Weights:
     transform_norm: Norm
     decoder: Linear  # its weight is `embeddings.words` itself when they are tied
     is_gated: bool = False  # `up` gives values, then their gates
-    keeps_stream: bool = False  # the residual stream goes past the norms, not through them
+    is_pre_norm: bool = False  # each norm comes before its block, outside the residual stream
     is_fragile: bool = False
     first_norm: Norm | None = None  # between the stream and the first layer
     widen: Linear | None = None
     rotary_positions: int | None = None
-    dropped_id: int | None = None  # this token adds nothing, and the rest grow to make up for it
+    dropped_id: int | None = None  # ESM's token dropout: this token's embedding is zero
 
     @property
     def vocabulary(self) -> int:
@@ -144,7 +144,7 @@ def arrange(tensors: Mapping[str, Tensor], config: Config, name: str, *, copy: b
         decoder=_decoder(read, config, embeddings.words),
         is_gated=family.is_gated,
         is_fragile=family.is_fragile,
-        keeps_stream=family.last_norm is not None,
+        is_pre_norm=family.last_norm is not None,
         first_norm=first_norm,
         widen=widen,
         rotary_positions=config.rotary_positions,
@@ -184,25 +184,28 @@ def _embeddings(read: _Reader, config: Config) -> Embeddings:
 
 
 def _layers(read: _Reader, config: Config, width: int) -> list[Layer]:
-    family, depth = config.family, width // config.heads
+    family, head_dim = config.family, width // config.heads
     final_norms = [f"{layer.name}.{family.final_norm}" for layer in config.layers]
     if family.last_norm:
         final_norms = [*final_norms[1:], family.last_norm]
     # ESM's are stored, rounded to fp16, and the model was trained with them.
     stored = next((key for key in read.left if key.endswith("rotary_embeddings.inv_freq")), None)
     frequencies = {
-        base: 1.0 / base ** (torch.arange(0, depth, 2, dtype=torch.float32, device="cpu") / depth)
+        base: 1.0
+        / base ** (torch.arange(0, head_dim, 2, dtype=torch.float32, device="cpu") / head_dim)
         for _, base, _ in config.layers
         if base
     }
     if stored:
-        frequencies = dict.fromkeys(frequencies, read.tensor(stored, depth // 2))
+        frequencies = dict.fromkeys(frequencies, read.tensor(stored, head_dim // 2))
     found: dict[LayerConfig, Layer] = {}
     for layer, final_norm in zip(config.layers, final_norms, strict=True):
         if layer not in found:
             own = _layer(read, layer.name, final_norm, width)
-            turns = frequencies[layer.rotary_base] if layer.rotary_base else None
-            found[layer] = replace(own, frequencies=turns, reach=layer.reach)
+            own_frequencies = frequencies[layer.rotary_base] if layer.rotary_base else None
+            found[layer] = replace(
+                own, frequencies=own_frequencies, sliding_window=layer.sliding_window
+            )
     return [found[layer] for layer in config.layers]
 
 

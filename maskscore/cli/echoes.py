@@ -5,7 +5,8 @@ from typer import Argument, Option
 
 from maskscore import studies
 from maskscore.cli import corpus, options, output
-from maskscore.errors import MaskscoreError, needing
+from maskscore.errors import MaskscoreError
+from maskscore.extras import needing
 
 _PHRASES_SHOWN = 40
 

@@ -7,8 +7,9 @@ from typer import Option
 
 import maskscore
 from maskscore import display
+from maskscore.arguments import check_choice
 from maskscore.cli import corpus, options, output
-from maskscore.errors import MaskscoreError, check_choice
+from maskscore.errors import MaskscoreError
 
 if TYPE_CHECKING:
     from maskscore.results import Scores

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from maskscore.arguments import check_choice
 from maskscore.corpus import export
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
@@ -16,7 +17,7 @@ from maskscore.corpus.settings import Settings, Shard
 from maskscore.corpus.sinks import StandardOutput
 from maskscore.corpus.sources import find_sources
 from maskscore.corpus.summary import CorpusScore
-from maskscore.errors import MaskscoreError, check_choice
+from maskscore.errors import MaskscoreError
 from maskscore.model import Model
 
 

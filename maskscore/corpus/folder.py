@@ -20,12 +20,24 @@ from maskscore.corpus.pieces import Mark
 from maskscore.corpus.selection import Frontiers
 from maskscore.corpus.settings import Shard
 from maskscore.corpus.summary import CorpusScore, Totals
-from maskscore.errors import MaskscoreError, first_line, writing_to
+from maskscore.errors import MaskscoreError, first_line
 
 FORMAT = 1
 MANIFEST, SKIPPED, WORK = "_manifest.json", "_skipped.ndjson", "_work"
 RECEIPT_KEY = b"maskscore"
 _PART = re.compile(r"part-(\d+)-of-(\d+)-(\d+)\.parquet")
+
+
+@contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """Around the writes of a run that can resume."""
+    try:
+        yield
+    except OSError as error:
+        raise MaskscoreError(
+            f"Cannot write to {folder} ({error.strerror or first_line(error)}). What was "
+            "saved is kept: mend that, and run the same command again."
+        ) from error
 
 
 @dataclass

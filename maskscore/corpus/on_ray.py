@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from maskscore.arguments import check_integer
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
 from maskscore.corpus.meter import Meter
 from maskscore.corpus.run import run_into, verify
 from maskscore.corpus.settings import MOST_SHARDS, Shard
-from maskscore.errors import MaskscoreError, check_integer, first_line
+from maskscore.errors import MaskscoreError, first_line
 from maskscore.model import Model
 
 _LOOK_SECONDS = 1.0

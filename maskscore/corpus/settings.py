@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from numbers import Real
 
-from maskscore.errors import MaskscoreError, check_choice, check_integer
+from maskscore.arguments import check_choice, check_integer
+from maskscore.errors import MaskscoreError
 
 FORMATS = ("text", "jsonl", "csv", "tsv", "unquoted-tsv", "parquet")
 SPLITS = ("line", "sentence", "passage", "none")

@@ -7,7 +7,8 @@ import torch
 from maskscore.engine.cpu_runner import CpuRunner
 from maskscore.engine.cuda_runner import CudaRunner
 from maskscore.engine.runner import Runner
-from maskscore.errors import MaskscoreError, first_line, report_fallback
+from maskscore.errors import MaskscoreError, first_line
+from maskscore.fallback import report_fallback
 from maskscore.ops.native import extension
 
 RUNNERS: dict[str, type[Runner]] = {"cpu": CpuRunner, "cuda": CudaRunner, "mps": Runner}

@@ -14,7 +14,8 @@ from maskscore.engine.feed import Feed
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields, Pending, Runner
 from maskscore.engine.selfcheck import check_kernels
-from maskscore.errors import first_line, report_fallback
+from maskscore.errors import first_line
+from maskscore.fallback import report_fallback
 from maskscore.ops.arithmetic import FP16, Arithmetic
 from maskscore.ops.batch import Batch, Layout, Shape, flatten, measure
 from maskscore.ops.cuda import CudaOps

@@ -33,7 +33,7 @@ class Encoder:
     def __init__(self, weights: Weights, ops: ReferenceOps) -> None:
         self.ops, self.heads, self._dropped_id = ops, weights.heads, weights.dropped_id
         self.vocabulary, self.longest_window = weights.vocabulary, weights.longest_window
-        self.head_activation, self._keeps_stream = weights.head_activation, weights.keeps_stream
+        self.head_activation, self._keeps_stream = weights.head_activation, weights.is_pre_norm
         tables, decoder = weights.embeddings, weights.decoder
         self.read_width = decoder.weight.shape[1]
 
@@ -71,7 +71,7 @@ class Encoder:
             return LayerTail(
                 *(ops.pack(output), ops.place_norm(layer.attention_norm), pack(layer.up)),
                 *(weights.activation, pack(layer.down), ops.place_norm(layer.final_norm)),
-                *(weights.is_gated, weights.keeps_stream),
+                *(weights.is_gated, weights.is_pre_norm),
             )
 
         @cache
@@ -84,7 +84,7 @@ class Encoder:
             else:
                 parts, rotary = [_paired(x, heads) for x in parts], turns(layer.frequencies)
             qkv = Linear(torch.cat([*parts[:2], value.weight]), torch.cat([*parts[2:], value.bias]))
-            attention = Attention(heads, rotary, layer.reach)
+            attention = Attention(heads, rotary, layer.sliding_window)
             return _PackedLayer(ops.pack(qkv), attention, tail(layer, layer.output))
 
         pack = cache(ops.pack)
@@ -110,7 +110,7 @@ class Encoder:
             sources = ops.project(None, sources, self._widen)
         x = ops.expand(batch, sources)
         if self._dropped_id is not None:
-            x = ops.make_up_for(batch, x, self._dropped_id)
+            x = ops.rescale_for_token_dropout(batch, x, self._dropped_id)
         residual = ops.begin_stream(x) if self._keeps_stream else x
         if self._first_norm:
             x = ops.add_norm(x, None, self._first_norm)

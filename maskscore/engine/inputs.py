@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from maskscore.arguments import check_choice
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.errors import MaskscoreError, check_choice
+from maskscore.errors import MaskscoreError
 
 LONGEST_TEXT = 20_000_000  # characters or ids; about six times War and Peace
 _ITEM_OVERHEAD = 4  # so that a stream of empty texts still fills a chunk

@@ -89,7 +89,9 @@ def longest_narrow_window(weights: Weights) -> int:
     Where local attention cannot see the special tokens, other rows grow huge in their place. Which
     rows do can turn on a rounding error, and the result then moves by whole nats.
     """
-    reaches = [layer.reach + 1 for layer in weights.layers if layer.reach is not None]
+    reaches = [
+        layer.sliding_window + 1 for layer in weights.layers if layer.sliding_window is not None
+    ]
     return min([weights.longest_window, *reaches])
 
 

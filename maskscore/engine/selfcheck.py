@@ -10,7 +10,8 @@ from torch import Tensor
 
 from maskscore.engine.batching import one_copy_each
 from maskscore.engine.encoder import Encoder
-from maskscore.errors import first_line, report_fallback
+from maskscore.errors import first_line
+from maskscore.fallback import report_fallback
 from maskscore.ops.batch import Batch, Layout
 from maskscore.ops.reference import HeadResult, ReferenceOps
 

@@ -8,7 +8,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from maskscore.errors import check_choice
+from maskscore.arguments import check_choice
 from maskscore.ops.batch import Batch
 from maskscore.ops.native import NativeOps, extension
 from maskscore.ops.pool import Pool
@@ -52,7 +52,7 @@ class _AttendOptions(Structure):
 
     _fields_ = (
         *((name, c_void_p) for name in ("rotary", "read_starts", "read_rows")),
-        ("reach", c_int64),
+        ("sliding_window", c_int64),
     )
 
 
@@ -142,10 +142,12 @@ class CpuOps(NativeOps):
         queries = self._values(qkv, shape.rows, 3 * width)
         keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
         starts = self._indices(batch.device.row_starts, shape.copies + 1)
-        heads, depth, rotary = attention.heads, width // attention.heads, attention.rotary
-        options = _AttendOptions(reach=-1 if attention.reach is None else attention.reach)
+        heads, head_dim, rotary = attention.heads, width // attention.heads, attention.rotary
+        options = _AttendOptions(
+            sliding_window=-1 if attention.sliding_window is None else attention.sliding_window
+        )
         if rotary is not None:
-            options.rotary = self._values(rotary[: shape.longest], shape.longest, depth // 2, 2)
+            options.rotary = self._values(rotary[: shape.longest], shape.longest, head_dim // 2, 2)
         if attention.reads_only:
             options.read_starts = self._indices(batch.device.read_starts, shape.copies + 1)
             options.read_rows = self._indices(batch.device.read_rows, shape.reads)
@@ -155,7 +157,7 @@ class CpuOps(NativeOps):
                 shape.copies,
                 shape.longest,
                 heads,
-                depth,
+                head_dim,
                 addressof(options),
                 torch.get_num_threads(),
             ),

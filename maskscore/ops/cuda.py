@@ -66,7 +66,7 @@ class CudaOps(NativeOps):
         starts, longest = batch.device.row_starts, batch.shape.longest
         if attention.rotary is not None:
             rotate(qkv, starts, longest, attention.rotary)
-        return attend(qkv, starts, longest, attention.heads, attention.reach)
+        return attend(qkv, starts, longest, attention.heads, attention.sliding_window)
 
     def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
         from maskscore.kernels.attention import attend_reads

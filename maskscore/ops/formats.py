@@ -106,7 +106,7 @@ class FormatOps(CpuOps):
             )
             self._formats[name].finish_layer(
                 *(self._values(context, rows, width), self._values(residual, rows, width)),
-                tail.keeps_stream,
+                tail.is_pre_norm,
                 *(addressof(output), *self._norm_arguments(tail.attention_norm, width)),
                 *(addressof(up), activation_code(tail.activation)),
                 *(addressof(down), *self._norm_arguments(tail.final_norm, width)),

@@ -95,7 +95,7 @@ class ReferenceOps:
         """From source rows to the rows of every copy."""
         return sources.index_select(0, _places(batch).sources)
 
-    def make_up_for(self, batch: Batch, x: Tensor, dropped_id: int) -> Tensor:
+    def rescale_for_token_dropout(self, batch: Batch, x: Tensor, dropped_id: int) -> Tensor:
         """Scales each copy by the share of it that is not dropped, as ESM does. Overwrites x."""
         places = _places(batch)
         is_kept = (batch.device.source_ids[places.sources] != dropped_id) & places.is_real
@@ -129,7 +129,7 @@ class ReferenceOps:
         self, batch: Batch | None, context: Tensor, residual: Tensor, tail: LayerTail
     ) -> Tensor:
         """The next layer's input. Where the layer keeps a stream, `residual` is it, and grows."""
-        keeps = tail.keeps_stream
+        keeps = tail.is_pre_norm
         x = self.add_norm(
             self.project(batch, context, tail.output), residual, tail.attention_norm, keeps
         )
@@ -162,7 +162,9 @@ class ReferenceOps:
             turns = torch.view_as_complex(attention.rotary)[_places(batch).positions, None]
             queries, keys = (_rotate(x, turns) for x in (queries, keys))
         starts = batch.host.row_starts
-        return _attend(queries, keys, values, starts, starts, attention.heads, attention.reach)
+        return _attend(
+            queries, keys, values, starts, starts, attention.heads, attention.sliding_window
+        )
 
     def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
         """Each of probes[reads, heads * width] attends to its copy of x, as keys and as values."""
@@ -218,10 +220,10 @@ def _attend(
     query_starts: np.ndarray,
     key_starts: np.ndarray,
     heads: int,
-    reach: int | None = None,
+    sliding_window: int | None = None,
 ) -> Tensor:
     out = queries.new_zeros(queries.shape)
-    depth = queries.shape[1] // heads
+    head_dim = queries.shape[1] // heads
     first = 0
     # Neighbouring copies of one size form a dense tensor, which needs no padding or mask.
     for _, run in groupby(zip(np.diff(query_starts), np.diff(key_starts), strict=True)):
@@ -229,14 +231,14 @@ def _attend(
         asking = slice(query_starts[first], query_starts[first + count])
         asked = slice(key_starts[first], key_starts[first + count])
         q, k, v = (
-            rows.float().reshape(count, -1, heads, depth).transpose(1, 2)
+            rows.float().reshape(count, -1, heads, head_dim).transpose(1, 2)
             for rows in (queries[asking], keys[asked], values[asked])
         )
         seen = None
-        if reach is not None:
+        if sliding_window is not None:
             positions = torch.arange(k.shape[2], device=k.device)
-            seen = (positions[:, None] - positions).abs() <= reach
+            seen = (positions[:, None] - positions).abs() <= sliding_window
         mixed = F.scaled_dot_product_attention(q, k, v, seen, scale=1.0)
-        out[asking] = mixed.transpose(1, 2).reshape(-1, heads * depth)
+        out[asking] = mixed.transpose(1, 2).reshape(-1, heads * head_dim)
         first += count
     return out

@@ -31,9 +31,9 @@ class Embeddings:
 @dataclass(frozen=True, eq=False)
 class Attention:
     heads: int
-    # [positions, depth / 2, 2]: the cosine and sine that turn each pair of neighbouring channels.
+    # [positions, head_dim / 2, 2]: the cosine and sine for each pair of neighbouring channels.
     rotary: Tensor | None = None
-    reach: int | None = None  # how far a row sees, each way
+    sliding_window: int | None = None  # how far a row sees, each way
     reads_only: bool = False  # the other rows of the result may be left unwritten
 
 
@@ -48,4 +48,4 @@ class LayerTail:
     down: Linear
     final_norm: Norm
     is_gated: bool = False
-    keeps_stream: bool = False
+    is_pre_norm: bool = False

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from maskscore.engine.batching import one_copy_each
 from maskscore.engine.cuda_runner import CudaRunner
-from maskscore.errors import first_line, report_fallback
+from maskscore.errors import first_line
+from maskscore.fallback import report_fallback
 from maskscore.ops.gibbs import Chains, CudaGibbs, Rules
 from maskscore.sampling.host_loop import host_kernels
 

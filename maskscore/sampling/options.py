@@ -9,10 +9,11 @@ from unicodedata import category
 
 import numpy as np
 
+from maskscore.arguments import check_choice, check_integer
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
 from maskscore.engine.tokens import from_blanks
-from maskscore.errors import MaskscoreError, check_choice, check_integer
+from maskscore.errors import MaskscoreError
 from maskscore.ops.gibbs import ORDERS, Rules
 
 METHODS = ("gibbs", "metropolis")

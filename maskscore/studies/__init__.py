@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from maskscore.errors import needing
+from maskscore.extras import needing
 
 if TYPE_CHECKING:
     from maskscore.studies.auditing.api import audit

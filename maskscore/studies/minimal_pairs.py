@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from maskscore import Model, Scores
+from maskscore.arguments import check_choice
 from maskscore.corpus.documents import Reader, cell, fault, label
 from maskscore.corpus.settings import Settings
 from maskscore.corpus.sources import find_sources
-from maskscore.errors import MaskscoreError, MissingColumn, check_choice
+from maskscore.errors import MaskscoreError, MissingColumn
 from maskscore.progress import Progress
 from maskscore.studies.intervals import wilson
 

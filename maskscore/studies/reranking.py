@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from maskscore import Model
+from maskscore.arguments import check_choice, check_number
 from maskscore.corpus.documents import Reader, fault, label
-from maskscore.errors import MaskscoreError, check_choice, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress
 from maskscore.studies.minimal_pairs import totals
 

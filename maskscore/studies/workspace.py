@@ -10,7 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from maskscore.errors import MaskscoreError, writing_to
+from maskscore.corpus.folder import writing_to
+from maskscore.errors import MaskscoreError
 
 FORMAT = 1
 RECORD = "_study.json"

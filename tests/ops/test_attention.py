@@ -11,23 +11,23 @@ def both(case, batch, qkv, attention):
 
 
 @pytest.mark.parametrize("lengths", LENGTHS, ids=str)
-@pytest.mark.parametrize(("heads", "depth"), [(2, 64), (3, 26), (1, 150)])
-def test_attend(case, lengths, heads, depth):
+@pytest.mark.parametrize(("heads", "head_dim"), [(2, 64), (3, 26), (1, 150)])
+def test_attend(case, lengths, heads, head_dim):
     batch = case.batch(lengths)
-    qkv = case.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
+    qkv = case.rows(batch.shape.rows, 3 * heads * head_dim, scale=head_dim**-0.25)
     case.assert_close(*both(case, batch, qkv, Attention(heads)))
 
 
 @pytest.mark.parametrize("reads_only", [False, True])
 @pytest.mark.parametrize(
-    ("heads", "depth", "reach"), [(2, 64, 64), (3, 16, None), (2, 26, 3), (1, 6, 0)]
+    ("heads", "head_dim", "sliding_window"), [(2, 64, 64), (3, 16, None), (2, 26, 3), (1, 6, 0)]
 )
-def test_rotary_and_local_attention(case, heads, depth, reach, reads_only):
+def test_rotary_and_local_attention(case, heads, head_dim, sliding_window, reads_only):
     batch = case.batch([2, 66, 149])
-    qkv = case.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
-    angles = case.floats(149, depth // 2, scale=3).to(qkv.device)
+    qkv = case.rows(batch.shape.rows, 3 * heads * head_dim, scale=head_dim**-0.25)
+    angles = case.floats(149, head_dim // 2, scale=3).to(qkv.device)
     turns = torch.stack([angles.cos(), angles.sin()], -1)
-    found = both(case, batch, qkv, Attention(heads, turns, reach, reads_only))
+    found = both(case, batch, qkv, Attention(heads, turns, sliding_window, reads_only))
     case.assert_close(*(case.twin.take(batch, x) if reads_only else x for x in found))
 
 

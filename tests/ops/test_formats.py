@@ -149,11 +149,11 @@ def test_a_fused_layer_of_deltas_equals_its_steps(with_deltas):
 
 
 @pytest.mark.parametrize("lengths", [[1, 16, 3], [2, 65, 131], [512]], ids=str)
-@pytest.mark.parametrize(("heads", "depth"), [(2, 64), (3, 26), (1, 150)])
-@pytest.mark.parametrize("reach", [None, 7])
-def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, depth, reach):
-    batch, attention = int16.batch(lengths), Attention(heads, reach=reach)
-    qkv = int16.rows(batch.shape.rows, 3 * heads * depth, scale=depth**-0.25)
+@pytest.mark.parametrize(("heads", "head_dim"), [(2, 64), (3, 26), (1, 150)])
+@pytest.mark.parametrize("sliding_window", [None, 7])
+def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, head_dim, sliding_window):
+    batch, attention = int16.batch(lengths), Attention(heads, sliding_window=sliding_window)
+    qkv = int16.rows(batch.shape.rows, 3 * heads * head_dim, scale=head_dim**-0.25)
     expected = int16.twin.attend(batch, qkv, attention)
     step = torch.finfo(torch.float16).eps * qkv.abs().max().item()
     torch.testing.assert_close(int16.ops.attend(batch, qkv, attention), expected, rtol=0, atol=step)

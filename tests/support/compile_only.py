@@ -74,7 +74,7 @@ def empty_weights(model, width, heads, vocabulary):
         replace(layer, frequencies=torch.ones(width // heads // 2)),
         replace(tables, positions=None),
     )
-    weights = replace(weights, embeddings=tables, keeps_stream=True, rotary_positions=512)
+    weights = replace(weights, embeddings=tables, is_pre_norm=True, rotary_positions=512)
     if model == "esm2-8m":
         return replace(weights, layers=[layer] * 3, first_norm=norm, dropped_id=32)
     layer = replace(layer, up=linear(2304), down=linear(width, 1152))

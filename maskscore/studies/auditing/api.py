@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 
 import maskscore
 from maskscore import Model
+from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.corpus.documents import Reader
 from maskscore.corpus.settings import Shard
-from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.studies import typography
 from maskscore.studies.auditing import estimate
 from maskscore.studies.auditing.passages import SIDES, write_passages

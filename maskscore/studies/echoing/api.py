@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.corpus.documents import Reader
 from maskscore.engine.backend import find_device
-from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import named
 from maskscore.studies.echoing import local, results

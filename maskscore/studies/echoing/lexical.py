@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 import regex
 
+from maskscore.arguments import check_integer
 from maskscore.engine.inputs import check_texts, ordered
-from maskscore.errors import check_integer
 from maskscore.studies import typography
 
 Phrase = tuple[str, ...]

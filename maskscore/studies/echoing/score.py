@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maskscore.errors import MaskscoreError, check_number
+from maskscore.arguments import check_number
+from maskscore.errors import MaskscoreError
 
 
 def sui_generis(shares: Sequence[float], decay: float = 0.9, floor: float = 1e-6) -> float:

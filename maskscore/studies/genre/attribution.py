@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 import maskscore
+from maskscore.arguments import check_integer, check_number
 from maskscore.corpus import splitting
 from maskscore.corpus.documents import Reader
-from maskscore.errors import MaskscoreError, MaskscoreWarning, check_integer, check_number
+from maskscore.errors import MaskscoreError, MaskscoreWarning
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import ABOUT, Tally, named
 from maskscore.studies.genre.network import CharacterModel, Genres, as_read

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import torch
 
+from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.engine.inputs import check_unicode
-from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.studies import typography
 from maskscore.studies.genre import measures
 from maskscore.studies.genre.network import UNKNOWN, CharacterModel, Genres, encode

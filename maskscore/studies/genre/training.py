@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskscore.arguments import check_integer, check_number
 from maskscore.checkpoint.files import reading as reading_file
 from maskscore.corpus.documents import Document, Reader
 from maskscore.engine.backend import find_device
-from maskscore.errors import MaskscoreError, check_integer, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import ABOUT, Split, named, slug
 from maskscore.studies.genre import measures

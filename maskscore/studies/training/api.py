@@ -12,10 +12,11 @@ from typing import Any
 import transformers
 from accelerate import PartialState
 
+from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.checkpoint.automodel import from_pretrained, longest_window, masked_model, quietly
 from maskscore.corpus.documents import Reader
 from maskscore.engine.backend import find_device
-from maskscore.errors import MaskscoreError, check_choice, check_integer, check_number
+from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress
 from maskscore.studies.corpora import ABOUT, Split, named
 from maskscore.studies.training import vocabulary as vocabularies
