@@ -48,14 +48,7 @@ def _state(module: torch.nn.Module) -> str:
             raise MaskscoreError(
                 "The model has forward hooks, which maskscore cannot run. Remove them."
             )
-    weights = [*module.state_dict().values()]
-    # The checksum sums each row, and would miss one that is shuffled or negated.
-    mixed = [
-        each @ torch.linspace(1, 2, each.shape[1], dtype=each.dtype, device=each.device)
-        for each in weights
-        if each.ndim == 2 and each.is_floating_point()
-    ]
-    return checksum(weights + mixed)
+    return checksum([*module.state_dict().values()])
 
 
 def _pairs(queries: Any) -> list[tuple[str, str]]:

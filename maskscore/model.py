@@ -1,5 +1,6 @@
 """`load`, and the verbs of a `Model`."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -8,6 +9,7 @@ import torch
 
 from maskscore import assemble
 from maskscore.arguments import check_choice, check_integer
+from maskscore.checkpoint.fingerprint import checksum, format_1_fingerprints
 from maskscore.checkpoint.sources import Source, Stored, find_source, find_tokenizer
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
@@ -75,6 +77,7 @@ class Model:
         self._shortest_window = len(frame) + 1
         if weights.longest_window < self._shortest_window:
             raise MaskscoreError(f"{self.name} has too few positions to hold a token.")
+        self._weights_checksum = checksum([weights])
         self._engine = Engine(weights, self._tokenizer, self._device, precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,7 +100,18 @@ class Model:
     @property
     def fingerprint(self) -> str:
         """A checksum of the weights and the tokenizer in use."""
-        return self._engine.fingerprint
+        return checksum([self._weights_checksum, self._tokenizer.checksum])
+
+    def has_fingerprint(self, stored: str) -> bool:
+        """Whether a stored fingerprint is this model's. Those of format 1 folders count too."""
+        if stored == self.fingerprint:
+            return True
+        # The engine has repacked the weights, so they are read again. The copy of a model in
+        # memory holds its last snapshot.
+        weights = copy.copy(self._source).weights()
+        return checksum([weights]) == self._weights_checksum and stored in format_1_fingerprints(
+            weights, self._tokenizer.format_1_digest
+        )
 
     @property
     def max_window(self) -> int:
@@ -114,7 +128,9 @@ class Model:
         weights = self._source.weights()
         if (weights.vocabulary, weights.longest_window) != (len(self._names), self.max_window):
             raise MaskscoreError("The model's vocabulary or length has changed. Call load again.")
+        found = checksum([weights])
         self._engine = Engine(weights, self._tokenizer, self._device, self.precision)
+        self._weights_checksum = found
 
     @overload
     def score(self, texts: str, **options: Any) -> TextScore: ...

@@ -1,5 +1,6 @@
 """A transformers tokenizer that is written in Python, and so has no offsets or words of its own."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from maskscore.checkpoint.fingerprint import checksum
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.errors import MaskscoreError
 
@@ -36,7 +36,8 @@ class SlowTokenizer(Tokenizer):
             for each in (tokenizer.unk_token_id, tokenizer.pad_token_id)
         )
         self.mask_takes_space = False
-        self.digest = checksum([type(tokenizer).__name__, sorted(self.ids.items())])
+        described = "".join(map(repr, [type(tokenizer).__name__, *sorted(self.ids.items())]))
+        self.checksum = self.format_1_digest = hashlib.sha256(described.encode()).hexdigest()[:32]
         framed = tokenizer(self.mask)["input_ids"]
         place = framed.index(self.mask_id)
         self.opening, self.closing = framed[:place], framed[place + 1 :]

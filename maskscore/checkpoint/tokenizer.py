@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,19 @@ class Tokenizer:
 
         plain = description | {"added_tokens": added, "truncation": None, "padding": None}
         text = json.dumps(plain)
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        self.format_1_digest = hashlib.sha256(text.encode()).hexdigest()
         self._backend = tokenizers.Tokenizer.from_str(text)
         self._backend.encode_special_tokens = True
         self._special_names = {self.ids[name]: name for name in special}
         self.opening, self.closing = self._frame()
         self.inner = slice(len(self.opening), -len(self.closing) or None)  # of a framed text
         self.special_ids = {*self._special_names, *self.opening, *self.closing}
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the tokenizer as its library writes it, which is the same however it was loaded."""
+        roles = self.mask_id, self.unknown_id, self.mask_takes_space
+        return hashlib.sha256(f"{self._backend.to_str()}{roles}".encode()).hexdigest()
 
     def _frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before and after a text."""

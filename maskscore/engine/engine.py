@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from maskscore.checkpoint.automodel import Foreign
-from maskscore.checkpoint.fingerprint import checksum
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
 from maskscore.engine import steps
@@ -40,10 +39,8 @@ class Engine:
         self.runner: Runner
         with _loading(device):
             if isinstance(weights, Foreign):
-                self.fingerprint = checksum([weights.contents, tokenizer.digest])
                 self.runner = ForeignRunner(weights, device, FP32)
             else:
-                self.fingerprint = checksum([weights, tokenizer.digest])
                 kind = runner_kind(device)
                 self.runner = choose_runner(kind, weights, tokenizer, device, precision)
         self._longest_narrow = self.longest_window
