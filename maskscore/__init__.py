@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from maskscore.corpus.api import corpus_status, score_corpus
     from maskscore.corpus.summary import CorpusScore
     from maskscore.model import Model, load
-    from maskscore.results import Fill, Scores, TextScore, Tokenized, WordScore
+    from maskscore.results import Fill, Scores, Tokenized
     from maskscore.sampling.samples import Interrupted, Samples
+    from maskscore.text_score import TextScore, WordScore
 
 __all__ = [
     "CorpusScore",
@@ -33,6 +34,7 @@ _MODULES = {
     "CorpusScore": "corpus.summary",
     **dict.fromkeys(("Model", "load"), "model"),
     **dict.fromkeys(("Samples", "Interrupted"), "sampling.samples"),
+    **dict.fromkeys(("TextScore", "WordScore"), "text_score"),
 }
 
 

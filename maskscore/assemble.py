@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from maskscore.characters import count_characters
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine.runner import Fields
 from maskscore.engine.tokens import Tokens, blank_pattern
 from maskscore.errors import MaskscoreWarning
-from maskscore.results import Fill, TextScore, Tokenized
+from maskscore.results import Fill, Tokenized
+from maskscore.text_score import TextScore
 
 _MANY_UNKNOWN = 0.05
 
@@ -39,15 +41,6 @@ def text_scores(
     for tokens, fields in chunks:
         ids = tokens.ids[tokens.scored]
         unknown = ids == unknown_id
-        if not warned and unknown.sum() > _MANY_UNKNOWN * len(ids):
-            warned = True
-            warnings.warn(
-                f"{unknown.sum()} of {len(ids)} tokens in a row are unknown to this model. Unknown "
-                "tokens are all alike to it and can score well: see n_unknown, or choose a model "
-                "that covers this text.",
-                MaskscoreWarning,
-                stacklevel=2,
-            )
         text_starts = tokens.starts[:-1].repeat(np.diff(tokens.scored_starts))
         columns: dict[str, Any] = {
             **fields,
@@ -60,10 +53,40 @@ def text_scores(
             "top_tokens": names[fields["top_ids"]] if "top_ids" in fields else None,
             "_word_labels": tokens.begins_word.cumsum()[tokens.scored] if with_words else None,
         }
-        for index, part in enumerate(_parts(tokens)):
-            own = {name: values[part] for name, values in columns.items() if values is not None}
-            text = tokens.texts[index] if tokens.texts else None
-            yield TextScore(text=text, masking=masking, window=window, **own)
+        characters, unknown_characters = count_characters(tokens, unknown)
+        scores = [
+            TextScore(
+                text=tokens.texts[index] if tokens.texts else None,
+                masking=masking,
+                window=window,
+                n_characters=characters[index],
+                n_unknown_characters=unknown_characters[index],
+                **{name: values[part] for name, values in columns.items() if values is not None},
+            )
+            for index, part in enumerate(_parts(tokens))
+        ]
+        if not warned and unknown.any():
+            warned = _warn_of_unknown(scores)
+        yield from scores
+
+
+def _warn_of_unknown(scores: list[TextScore]) -> bool:
+    """Says whether there was enough to warn of."""
+    if scores[0].text is None:
+        unit, counts = "tokens", [(s.n_unknown, s.n_tokens) for s in scores]
+    else:
+        unit, counts = "characters", [(s.n_unknown_characters, s.n_characters) for s in scores]
+    unknown, total = np.sum(counts, 0)
+    if unknown <= _MANY_UNKNOWN * total and not any(score.mostly_unknown for score in scores):
+        return False
+    warnings.warn(
+        f"{unknown:,} of {total:,} {unit} in a row are unknown to this model. Unknown tokens can "
+        "score well, and pll includes them. Averages leave them out, and a text that is mostly "
+        "unknown has none. Choose a model that covers this text.",
+        MaskscoreWarning,
+        stacklevel=3,
+    )
+    return True
 
 
 def fills(

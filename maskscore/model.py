@@ -23,10 +23,11 @@ from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids
 from maskscore.errors import MaskscoreError
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import Progress, progress_bar
-from maskscore.results import Fill, Scores, TextScore, Tokenized
+from maskscore.results import Fill, Scores, Tokenized
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
 from maskscore.sampling.sampler import Sampler
 from maskscore.sampling.samples import Samples
+from maskscore.text_score import TextScore
 
 Device = str | int | torch.device | None
 Candidates = Sequence[str | int] | None

@@ -6,10 +6,26 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from maskscore.results import DETAILS, Scores, TextScore, WordScore
+from maskscore.text_score import DETAILS, TextScore, WordScore
+
+_BY_TEXT = {
+    "text": pa.large_string(),
+    "n_tokens": pa.int64(),
+    "pll": pa.float64(),
+    "n_correct": pa.int64(),
+    "n_unknown": pa.int64(),
+    "pseudo_perplexity": pa.float64(),
+    "accuracy": pa.float64(),
+    "window": pa.int64(),
+    "known_pll": pa.float64(),
+    "n_known_correct": pa.int64(),
+    "n_characters": pa.int64(),
+    "n_unknown_characters": pa.int64(),
+    "bits_per_character": pa.float64(),
+}
 
 
-def to_arrow(scores: Scores, by: str, with_pieces: bool = True) -> pa.Table:
+def to_arrow(scores: Sequence[TextScore], by: str, with_pieces: bool = True) -> pa.Table:
     if by == "text":
         return _by_text(scores)
     return _by_unit(
@@ -17,19 +33,12 @@ def to_arrow(scores: Scores, by: str, with_pieces: bool = True) -> pa.Table:
     )
 
 
-def _by_text(scores: Scores) -> pa.Table:
-    def averages(name: str) -> pa.Array:
-        return pa.array([getattr(score, name) for score in scores], pa.float64(), from_pandas=True)
-
+def _by_text(scores: Sequence[TextScore]) -> pa.Table:
+    # `from_pandas` turns an average of NaN into null.
     return pa.table(
         {
-            "text": pa.array([score.text for score in scores], pa.large_string()),
-            **{
-                name: getattr(scores, name)
-                for name in ("n_tokens", "pll", "n_correct", "n_unknown")
-            },
-            **{name: averages(name) for name in ("pseudo_perplexity", "accuracy")},
-            "window": pa.array([score.window for score in scores], pa.int64()),
+            name: pa.array([getattr(score, name) for score in scores], kind, from_pandas=True)
+            for name, kind in _BY_TEXT.items()
         }
     )
 
@@ -60,5 +69,5 @@ def _by_unit(scores: Sequence[TextScore | WordScore], by: str, with_pieces: bool
     for name in DETAILS:
         if scores and getattr(scores[0], name) is not None:
             values = np.concatenate([getattr(score, name) for score in scores])
-            columns[name] = pa.array(values if values.ndim == 1 else list(values))
+            columns[name] = pa.array(values if values.ndim == 1 else list(values), from_pandas=True)
     return pa.table(columns)

@@ -89,7 +89,7 @@ def test_special_tokens_in_a_text_stay_text(pair):
 
 
 def test_many_unknown_tokens_are_counted_and_reported(model):
-    with pytest.warns(maskscore.MaskscoreWarning, match="2 of 4 tokens"):
+    with pytest.warns(maskscore.MaskscoreWarning, match="4 of 7 characters"):
         assert model.score("a ☐ b ✓").n_unknown == 2
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from maskscore.results import perplexity
+from maskscore.averages import perplexity
 
 
 class Totals(NamedTuple):

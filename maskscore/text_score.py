@@ -1,0 +1,181 @@
+"""One text's scores, by token and by word. Logarithms are natural."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from maskscore import display
+from maskscore.averages import Sums, is_mostly_unknown
+from maskscore.errors import MaskscoreError
+
+# One entry per token or word, where the call asked for them.
+DETAILS = ("entropy", "top_ids", "top_tokens", "top_logprobs", "candidate_logprobs")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Score(display.Shown):
+    """The fields that tokens and words share."""
+
+    text: str | None  # None for `score_ids`, as are the offsets
+    masking: str
+    window: int
+    tokens: list[str]
+    offsets: np.ndarray | None = None  # [n, 2]: characters of `text`
+    logprobs: np.ndarray
+    ranks: np.ndarray  # 1 is the model's first choice
+    unknown: np.ndarray
+    n_characters: int = 0  # that the scored tokens stand for; 0 for `score_ids`
+    n_unknown_characters: int = 0
+    entropy: np.ndarray | None = None
+    top_ids: np.ndarray | None = None  # [n, top_k]
+    top_tokens: np.ndarray | None = None
+    top_logprobs: np.ndarray | None = None
+    candidate_logprobs: np.ndarray | None = None  # [n, candidates]
+
+    @property
+    def pll(self) -> float:
+        return float(self.logprobs.sum(dtype=np.float64))
+
+    @property
+    def n_correct(self) -> int:
+        return int(np.count_nonzero(self.ranks == 1))
+
+    @property
+    def n_unknown(self) -> int:
+        return int(np.count_nonzero(self.unknown))
+
+    @property
+    def known_pll(self) -> float:
+        return float(self.logprobs[~self.unknown].sum(dtype=np.float64))
+
+    @property
+    def n_known(self) -> int:
+        return len(self.tokens) - self.n_unknown
+
+    @property
+    def n_known_correct(self) -> int:
+        return int(np.count_nonzero(self.ranks[~self.unknown] == 1))
+
+    @property
+    def mostly_unknown(self) -> bool:
+        """Such a text has no averages. Ids come without characters, so there tokens decide."""
+        if self.text is None:
+            return is_mostly_unknown(self.n_unknown, len(self.tokens))
+        return is_mostly_unknown(self.n_unknown_characters, self.n_characters)
+
+    @property
+    def _sums(self) -> Sums:
+        if self.mostly_unknown:
+            return Sums()
+        characters = self.n_characters - self.n_unknown_characters
+        return Sums(self.known_pll, self.n_known, self.n_known_correct, characters)
+
+    @property
+    def pseudo_perplexity(self) -> float:
+        return self._sums.pseudo_perplexity
+
+    @property
+    def accuracy(self) -> float:
+        return self._sums.accuracy
+
+    @property
+    def surprisal(self) -> np.ndarray:
+        """In bits."""
+        return np.abs(self.logprobs) / math.log(2)
+
+    def __repr__(self) -> str:
+        unknown = f", n_unknown={self.n_unknown}" if self.n_unknown else ""
+        return (
+            f"{type(self).__name__}(pll={self.pll:.4f}, pseudo_perplexity="
+            f"{self.pseudo_perplexity:.4g}, accuracy={self.accuracy:.3g}, "
+            f"n={len(self.tokens)}{unknown})"
+        )
+
+    def _lines(self) -> Iterator[display.Line]:
+        yield display.by_surprisal(self.text, self.tokens, self.offsets, self.surprisal)
+        yield [display.Piece(repr(self))]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WordScore(_Score):
+    """A text by word. `tokens` holds the words, and a word's rank is its worst piece's.
+
+    The entropy, top tokens and candidates are those of its first piece. A word is unknown if any
+    of its pieces is.
+    """
+
+    _by_token: "TextScore"
+    _firsts: np.ndarray  # each word's first token
+
+    def _by_word(self, values: Any) -> list[Any]:
+        """On demand: a list for each word of a corpus keeps the garbage collector busy."""
+        return [values[start:stop] for start, stop in pairwise([*self._firsts.tolist(), None])]
+
+    @cached_property
+    def ids(self) -> list[np.ndarray]:
+        return self._by_word(self._by_token.ids)
+
+    @cached_property
+    def predicted(self) -> list[np.ndarray]:
+        return self._by_word(self._by_token.predicted)
+
+    @cached_property
+    def predicted_tokens(self) -> list[list[str]]:
+        return self._by_word(self._by_token.predicted_tokens)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TextScore(_Score):
+    """One text, with one entry per scored token."""
+
+    ids: np.ndarray
+    predicted: np.ndarray
+    predicted_tokens: list[str]
+    positions: np.ndarray  # among all the text's tokens
+    _word_labels: np.ndarray | None = None  # None where words would mislead
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def bits_per_character(self) -> float:
+        return self._sums.bits_per_character
+
+    def words(self) -> WordScore:
+        if self.text is None or self.offsets is None:
+            raise MaskscoreError("words() needs the text. Call score, not score_ids.")
+        if self._word_labels is None:
+            raise MaskscoreError(
+                "Under masking='token' the pieces of a word give each other away, so word scores "
+                "are far too high. Score with words='tokenizer' or masking='word_l2r'; to sum "
+                "such pieces anyway, pass both masking='token' and words=."
+            )
+        labels = self._word_labels
+        firsts = np.flatnonzero(labels != np.concatenate([[-1], labels[:-1]]))
+        offsets = self.offsets[firsts]
+        offsets[:, 1] = np.maximum.reduceat(self.offsets[:, 1], firsts)
+        return WordScore(
+            text=self.text,
+            masking=self.masking,
+            window=self.window,
+            tokens=[self.text[start:stop] for start, stop in zip(*offsets.T.tolist(), strict=True)],
+            offsets=offsets,
+            logprobs=np.add.reduceat(self.logprobs, firsts),
+            ranks=np.maximum.reduceat(self.ranks, firsts),
+            unknown=np.logical_or.reduceat(self.unknown, firsts),
+            n_characters=self.n_characters,
+            n_unknown_characters=self.n_unknown_characters,
+            _by_token=self,
+            _firsts=firsts,
+            **{
+                name: getattr(self, name)[firsts]
+                for name in DETAILS
+                if getattr(self, name) is not None
+            },
+        )
