@@ -26,6 +26,7 @@ def train(
     holdout: Annotated[
         float, Option(help="The share of each genre's authors or books to hold out.")
     ] = 0.0,
+    holdout_dir: options.HoldoutDir = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     format: corpus.Format = None,
@@ -44,6 +45,7 @@ def train(
         width=width,
         layers=layers,
         holdout=holdout,
+        holdout_dir=holdout_dir,
         seed=seed,
         device=device,
         progress=progress or None,

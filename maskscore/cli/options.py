@@ -32,6 +32,9 @@ Encoding = Annotated[str, Option(help="Of the inputs.")]
 TextColumn = Annotated[str, Option(help="The column that holds the text.")]
 ByLine = Annotated[bool, Option("--by-line", help="Each line of a plain file is a document.")]
 Fold = Annotated[bool, Option(help="Read curly quotes as straight ones, and the like.")]
+HoldoutDir = Annotated[
+    Path | None, Option(help="For the held-out text. Default: OUTPUT-heldout, beside the output.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how much work there is, and stop.")]
 TrustRemoteCode = Annotated[
     bool, Option("--trust-remote-code", help="Run the code that a model brings with it.")

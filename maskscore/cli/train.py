@@ -28,6 +28,7 @@ def train(
     holdout: Annotated[
         float, Option(help="The share of each corpus's authors or documents to hold out.")
     ] = 0.1,
+    holdout_dir: options.HoldoutDir = None,
     fold: options.Fold = True,
     seed: options.Seed = 0,
     device: options.Device = None,
@@ -51,6 +52,7 @@ def train(
         batch=batch,
         learning_rate=learning_rate,
         holdout=holdout,
+        holdout_dir=holdout_dir,
         fold=fold,
         seed=seed,
         device=device,
@@ -61,4 +63,7 @@ def train(
         by_line=by_line,
     )
     if os.environ.get("RANK", "0") == "0":
-        output.show([vars(trained) | {"path": str(path)}])
+        folder = trained.holdout_dir and os.path.relpath(trained.holdout_dir)
+        losses = {name: loss and round(loss, 4) for name, loss in trained.held_out_loss.items()}
+        shown = {"path": str(path), "held_out_loss": losses, "holdout_dir": folder}
+        output.show([vars(trained) | shown])

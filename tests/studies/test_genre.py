@@ -29,7 +29,9 @@ def genres(tmp_path_factory):
 
 
 def test_held_out_books_are_attributed(cli, genres):
-    code, out, err = cli("genre", "classify", *sorted(genres.glob("heldout/*")), "--models", genres)
+    assert not list(genres.rglob("*.jsonl"))
+    held_out = sorted(genres.parent.glob(f"{genres.name}-heldout/*.jsonl"))
+    code, out, err = cli("genre", "classify", *held_out, "--models", genres)
     rows = [json.loads(line) for line in out.splitlines()]
     assert code == 0 and [row["predicted"] for row in rows] == ["love", "sea"] and "chance" in err
     assert rows[0]["bits_per_character"]["love"] < 1 < rows[0]["bits_per_character"]["sea"]

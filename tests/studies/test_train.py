@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -9,9 +11,10 @@ import transformers
 
 import maskscore
 from maskscore import MaskscoreError, studies
+from maskscore.studies.training import loop
 from maskscore.studies.training.sequences import Sequences
 from tests.studies.conftest import plain_documents, write_records
-from tests.support import oracle
+from tests.support import oracle, tiny
 
 SMALL = {"preset": "tiny", "length": 16, "batch": 8, "tokens": 30 * 128, "device": "cpu"}
 BOOKS = [
@@ -25,9 +28,17 @@ def weights(folder):
 
 
 def held_out(folder, name):
-    return [
-        json.loads(line) for line in (folder / f"heldout/{name}.jsonl").read_text().splitlines()
-    ]
+    lines = Path(f"{folder}-heldout", f"{name}.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def folders_with_text(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.parent.name for path in files if b"The miller " in path.read_bytes()}
+
+
+def losses(folder):
+    return [each["loss"] for each in json.loads((folder / "_study.json").read_text())["losses"]]
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +104,68 @@ def test_a_given_checkpoint_or_vocabulary(cli, folder, tmp_path, option):
     assert new.tokens == old.tokens and new.pll > old.pll
 
 
-def test_two_processes_share_the_budget(tmp_path):
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_accumulation_changes_neither_loss_nor_gradients(family, tmp_path, monkeypatch):
+    model, tokenizer = tiny.make(family, layers=1)
+    rates = (k for k, v in model.config.to_dict().items() if "dropout" in k and type(v) is float)
+    model.config.update(dict.fromkeys(rates, 0.0))
+    model.save_pretrained(tmp_path / "start"), tokenizer.save_pretrained(tmp_path / "start")
+    logged = []
+    monkeypatch.setattr(loop, "cpu_has_bf16", lambda: False)
+    monkeypatch.setattr(loop._Watcher, "on_log", lambda *_, logs, **more: logged.append(logs))
+    for tokens in (128, 32):
+        monkeypatch.setattr(loop, "_TOKENS_AT_ONCE", tokens)
+        options = SMALL | {"tokens": 128, "checkpoint": tmp_path / "start"}
+        studies.train({"books": BOOKS}, tmp_path / str(tokens), **options)
+    whole, in_four = ((each["loss"], each["grad_norm"]) for each in logged if "loss" in each)
+    assert in_four == pytest.approx(whole, rel=1e-3)
+
+
+def test_the_held_out_loss_is_of_unseen_text(tmp_path):
+    odd = [{"text": letter * 3 + f" {letter}{letter}" * 200} for letter in "qz"]
+    corpora = {"books": BOOKS, "odd": odd, "scraps": [{"text": "a"}, {"text": "b"}]}
+    found = studies.train(corpora, tmp_path / "model", **SMALL)
+    assert found.held_out_loss["books"] == pytest.approx(found.loss, abs=0.7)
+    assert found.held_out_loss["odd"] > found.loss + 1 and found.held_out_loss["scraps"] is None
+
+
+def test_a_model_folder_holds_none_of_the_corpus(tmp_path):
+    found = studies.train({"books": BOOKS}, tmp_path / "model", **SMALL)
+    with pytest.raises(MaskscoreError, match="other corpora"):
+        studies.train({"books": BOOKS[1:]}, tmp_path / "model", **SMALL)
+    assert folders_with_text(tmp_path) == {"model-heldout"} == {found.holdout_dir.name}
+
+    before = held_out(found.path, "books")
+    shutil.rmtree(found.path)
+    studies.train({"books": BOOKS}, found.path, seed=2, **SMALL)
+    assert held_out(found.path, "books") != before
+
+
+def test_held_out_text_replaces_no_other_file(trained, tmp_path):
+    corpus = write_records(tmp_path / "books.jsonl", BOOKS)
+    for taken in (tmp_path, trained.holdout_dir):
+        before = (taken / "books.jsonl").read_bytes()
+        with pytest.raises(MaskscoreError, match="holds other text"):
+            studies.train(corpus, tmp_path / "model", holdout_dir=taken, seed=2, **SMALL)
+        assert (taken / "books.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_folder_with_held_out_text_inside_resumes(trained, tmp_path, stays):
+    old = Path(shutil.copytree(trained.path, tmp_path / "old"))
+    (old / "heldout").mkdir()
+    shutil.copy(trained.holdout_dir / "books.jsonl", old / "heldout")
+    record = json.loads((old / "_study.json").read_text())
+    del record["held_out_loss"]
+    (old / "_study.json").write_text(json.dumps(record))
+    found = studies.train(
+        {"books": BOOKS}, old, holdout_dir=old / "heldout" if stays else None, **SMALL
+    )
+    assert (found.loss, found.held_out_loss) == (trained.loss, trained.held_out_loss)
+    assert folders_with_text(tmp_path) == {"heldout" if stays else "old-heldout"}
+
+
+def test_two_processes_share_the_budget(folder, tmp_path):
     corpus = write_records(tmp_path / "books.jsonl", BOOKS)
     launcher = [
         "torch.distributed.run",
@@ -101,12 +173,15 @@ def test_two_processes_share_the_budget(tmp_path):
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    command = ["-m", "maskscore", "train", "--corpus", corpus, "-o", tmp_path / "model"]
+    command = ["-m", "maskscore", "train", "--corpus", corpus, "--from", folder]
+    command += ["-o", tmp_path / "pair"]
     small = [f"--{name}={value}" for name, value in SMALL.items()]
     out = subprocess.check_output([sys.executable, "-m", *launcher, *command, *small], text=True)
     (result,) = (json.loads(line) for line in out.splitlines() if line.startswith("{"))
-    losses = json.loads((tmp_path / "model/_study.json").read_text())["losses"]
-    assert losses[-1]["tokens"] == result["tokens"] and result["loss"] < losses[0]["loss"] - 1
+    alone = studies.train(corpus, tmp_path / "alone", checkpoint=folder, **SMALL)
+    assert result["tokens"] == alone.tokens
+    assert sum(losses(tmp_path / "pair")) == pytest.approx(sum(losses(alone.path)), rel=0.02)
+    assert result["held_out_loss"] == pytest.approx(alone.held_out_loss, rel=0.02)
 
 
 @pytest.mark.parametrize("count", [1, 7, 40, 333])
@@ -149,6 +224,6 @@ def test_a_failed_start_binds_nothing_and_the_output_is_no_input(tmp_path):
     with pytest.raises(MaskscoreError, match="fewer than one sequence"):
         studies.train(tmp_path, tmp_path / "out", **SMALL | {"length": 4000, "tokens": 32000})
     studies.train(tmp_path, tmp_path / "out", holdout=0, **SMALL)
-    assert not (tmp_path / "out/heldout").exists()
+    assert not list(tmp_path.glob("out*/**/*.jsonl"))
     with pytest.raises(MaskscoreError, match="Two inputs would be named 'books'"):
         studies.train(["a/books.txt", "b/books.txt"], tmp_path / "other")

@@ -19,7 +19,7 @@ from maskscore.corpus.documents import Document, Reader
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
-from maskscore.studies.corpora import ABOUT, Split, named, slug
+from maskscore.studies.corpora import ABOUT, named, slug
 from maskscore.studies.genre import measures
 from maskscore.studies.genre.network import (
     TEXT_FILE,
@@ -28,6 +28,7 @@ from maskscore.studies.genre.network import (
     encode,
     find_alphabet,
 )
+from maskscore.studies.holdout import HeldOutFolder, Split
 from maskscore.studies.workspace import Workspace
 
 _STREAMS = _STEPS = 50
@@ -120,6 +121,7 @@ def train_genres(
     width: int = 512,
     layers: int = 2,
     holdout: float = 0.0,
+    holdout_dir: str | os.PathLike | None = None,
     seed: int = 0,
     device: str | None = None,
     progress: Progress = None,
@@ -128,7 +130,8 @@ def train_genres(
     """Trains a model for each corpus, or each value of the column `by`. The same call resumes.
 
     characters: each model's budget.
-    holdout: the share of each genre's authors or books to write to heldout/, unread.
+    holdout: the share of each genre's authors or books to leave unread.
+    holdout_dir: for those. By default it is OUTPUT-heldout, beside the models.
     reading: format, encoding, text_column and by_line.
     """
     settings = {
@@ -144,7 +147,8 @@ def train_genres(
         if not (space.record().get("results") or any(space.work.glob("*.safetensors"))):
             space.start_over()
         space.agree("settings", settings)
-        split = Split(space, _grouped(named(corpora), Reader(**reading), by, only), holdout, seed)
+        genres = _grouped(named(corpora), Reader(**reading), by, only)
+        split = Split(space, genres, holdout, seed, HeldOutFolder(space.path, holdout_dir))
         books = {name: list(map(as_read, split.training_texts(name))) for name in split.held_out}
         for name in (name for name in books if sum(map(len, books[name])) < _STREAMS * _STEPS):
             raise MaskscoreError(f"{name!r} has under {_STREAMS * _STEPS:,} characters. Add text.")

@@ -18,8 +18,10 @@ from maskscore.corpus.documents import Reader
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress
-from maskscore.studies.corpora import ABOUT, Split, named
+from maskscore.studies.corpora import ABOUT, named
+from maskscore.studies.holdout import HeldOutFolder, Split
 from maskscore.studies.training import vocabulary as vocabularies
+from maskscore.studies.training.evaluation import held_out_loss
 from maskscore.studies.training.loop import run_trainer
 from maskscore.studies.training.presets import LEARNING_RATE_FROM_CHECKPOINT, PRESETS, Preset
 from maskscore.studies.training.sequences import Sequences, stretches, write_ids
@@ -35,7 +37,9 @@ class Trained:
     tokens: int  # trained on, special tokens included
     corpus_tokens: int
     loss: float  # over the last hundredth of the steps
-    held_out: dict[str, int]  # documents of each corpus, in heldout/NAME.jsonl
+    held_out: dict[str, int]  # documents of each corpus
+    held_out_loss: dict[str, float | None]  # as `loss`, on those documents
+    holdout_dir: Path | None  # has them as NAME.jsonl
 
 
 def train(
@@ -52,6 +56,7 @@ def train(
     batch: int | None = None,
     learning_rate: float | None = None,
     holdout: float = 0.1,
+    holdout_dir: str | os.PathLike | None = None,
     fold: bool = True,
     seed: int = 0,
     device: str | None = None,
@@ -64,6 +69,7 @@ def train(
     tokens: the budget. Give two models the same one to compare them.
     checkpoint: a model to train on from, in place of a new one.
     tokenizer: a vocabulary to use, in place of a new one of `vocabulary` tokens.
+    holdout_dir: for the held-out documents. By default it is OUTPUT-heldout, beside the model.
     reading: format, encoding, text_column and by_line.
     """
     check_choice("preset", preset, PRESETS)
@@ -87,6 +93,7 @@ def train(
     if (place := find_device(device)).index:
         raise MaskscoreError("Choose GPUs for training with CUDA_VISIBLE_DEVICES, not device.")
     corpora, reader, space = named(corpora), Reader(**reading), Workspace(output, "train")
+    folder = HeldOutFolder(space.path, holdout_dir)
     # Other processes wait while the first reads the corpora, which can take hours.
     state = PartialState(cpu=place.type == "cpu", timeout=timedelta(days=1))
 
@@ -100,15 +107,27 @@ def train(
                 space.start_over()
             space.agree("settings", settings)
             documents = {name: reader.documents(inputs, ABOUT) for name, inputs in corpora.items()}
-            _prepare(space, Split(space, documents, holdout, seed), given_tokenizer, settings)
+            split = Split(space, documents, holdout, seed, folder)
+            _prepare(space, split, given_tokenizer, settings)
         state.wait_for_everyone()
         if "result" not in space.record():
             with space.writing():
                 _train(space, model, recipe, seed, progress)
         state.wait_for_everyone()
         if state.is_main_process:
+            if "held_out_loss" not in space.record():
+                with space.writing():
+                    _evaluate(space, split, settings, state.device)
             shutil.rmtree(space.work)
-    return Trained(space.path, **space.record()["result"], held_out=space.record()["prepared"])
+        state.wait_for_everyone()
+    record = space.record()
+    return Trained(
+        space.path,
+        **record["result"],
+        held_out=record["prepared"],
+        held_out_loss=record["held_out_loss"],
+        holdout_dir=folder.path if holdout else None,
+    )
 
 
 def _recipe(preset: Preset, given: dict[str, Any]) -> Preset:
@@ -194,3 +213,13 @@ def _train(space: Workspace, model: Any, recipe: Preset, seed: int, progress: Pr
             "loss": losses[-1]["loss"],
         }
         space.note(result=result, losses=losses)
+
+
+def _evaluate(space: Workspace, split: Split, settings: dict[str, Any], device: Any) -> None:
+    model = masked_model(str(space.path)).to(device).eval()
+    tokenizer, losses = from_pretrained("AutoTokenizer", str(space.path)), {}
+    for name in split.held_out:
+        texts = stretches((each["text"] for each in split.held_out_records(name)), settings["fold"])
+        scratch = space.work / f"{name}.ids"
+        losses[name] = held_out_loss(model, tokenizer, texts, settings["length"], scratch)
+    space.note(held_out_loss=losses)

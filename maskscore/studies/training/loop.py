@@ -63,6 +63,9 @@ def run_trainer(
     kind = state.device.type
     if kind == "cpu":  # there, the fused attention's backward pass costs a third of a step
         model.set_attn_implementation("eager")
+    # Trainer takes **kwargs in `forward` to mean that the model divides its loss among the parts of
+    # a batch, which most do not. Every sequence has as many labels, so Trainer's own mean is exact.
+    model.accepts_loss_kwargs = False
     arguments = transformers.TrainingArguments(
         str(folder),
         use_cpu=kind == "cpu",

@@ -34,6 +34,10 @@ def write_ids(texts: Iterator[str], tokenizer: Any, path: Path) -> None:
                 file.write(np.array(ids, _ID).tobytes())
 
 
+def count_ids(path: Path) -> int:
+    return path.stat().st_size // _ID.itemsize
+
+
 class Sequences(Dataset):
     """Every token comes about equally often, and each round cuts the text at other places.
 
@@ -44,7 +48,7 @@ class Sequences(Dataset):
         self._frame, self._seed = tokenizer("")["input_ids"], seed
         self._mask_id = tokenizer.mask_token_id
         self._inner, self._count = length - len(self._frame), count
-        self.corpus_tokens = path.stat().st_size // _ID.itemsize
+        self.corpus_tokens = count_ids(path)
         if self.corpus_tokens < self._inner:
             raise MaskscoreError(
                 f"There are {self.corpus_tokens} tokens to train on, fewer than one sequence of "
