@@ -15,7 +15,7 @@ from maskscore.corpus.meter import Meter
 from maskscore.corpus.run import Pass, run_into
 from maskscore.corpus.settings import Settings, Shard
 from maskscore.corpus.sinks import StandardOutput
-from maskscore.corpus.sources import find_sources
+from maskscore.corpus.sources import find_inputs
 from maskscore.corpus.summary import CorpusScore
 from maskscore.errors import MaskscoreError
 from maskscore.model import Model
@@ -76,7 +76,7 @@ def score_corpus(
         no_text=bool(no_text),
     )
     own = Shard.parse(shard)
-    path = None if output is None else _local(output)
+    path = None if output is None or os.fspath(output) == "-" else _local(output)
     is_one_file = path is not None and export.is_one_file(path)
     if ray and (path is None or shard is not None):
         raise MaskscoreError(
@@ -91,7 +91,7 @@ def score_corpus(
         if tokens and path.suffix.lower() == ".csv":
             raise MaskscoreError("CSV cannot hold lists. Use --by token, or another output.")
 
-    job = Job.of(find_sources(inputs, settings), settings, on_error == "skip")
+    job = Job.of(find_inputs(inputs, settings, path).sources, settings, on_error == "skip")
     is_sized = all(source.size or source.is_repeatable for source in job.sources)
     total = sum(source.size for source in job.sources) if is_sized else 0
     if path is None:

@@ -1,15 +1,21 @@
 """Whole documents, for the studies, which cut them up in their own ways."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from maskscore.corpus import kept, splitting
+from maskscore.arguments import check_choice
+from maskscore.corpus import gutenberg, kept, splitting
 from maskscore.corpus.pieces import place, text_of
-from maskscore.corpus.readers import Record
+from maskscore.corpus.records import Record
 from maskscore.corpus.settings import Settings, column_key
-from maskscore.corpus.sources import Source, check_is_plain, find_sources
-from maskscore.errors import MaskscoreError
+from maskscore.corpus.sources import Source, find_inputs
+from maskscore.errors import MaskscoreError, MaskscoreWarning
+
+T = TypeVar("T")
+_SKIPS_NAMED = 5
 
 
 class Document(NamedTuple):
@@ -28,40 +34,46 @@ class Reader:
     encoding: str = "utf-8-sig"
     text_column: str = "text"
     by_line: bool = False
+    on_error: str = "stop"
+    output: Path | None = None  # of the study, which is never read
 
-    def records(
-        self, inputs: Any, columns: Sequence[str] = ()
-    ) -> Iterator[tuple[Source, Record, str]]:
-        """Each with its text. A malformed one is an error."""
+    def __post_init__(self) -> None:
+        check_choice("on_error", self.on_error, ("stop", "skip"))
+
+    def read(
+        self, inputs: Any, columns: Sequence[str], make: Callable[[Source, Record, str], T]
+    ) -> Iterator[T]:
+        """`make` takes each record with its text, and raises ValueError at a malformed one."""
         split = "line" if self.by_line else "none"
         settings = Settings(self.format, self.encoding, self.text_column, split=split)
-        for source in find_sources(inputs, settings):
-            for index, record in enumerate(source.records(settings, list(columns))):
-                text = cell(source, record, self.text_column)
-                if source.format == "text" and not index:
-                    check_is_plain(source, record, settings)
-                yield source, record, text
+        text_key, named, skipped = column_key(self.text_column), [], 0
+        for source in find_inputs(inputs, settings, self.output).sources:
+            for record in source.records(settings, list(columns)):
+                try:
+                    made = make(source, record, text_of(record, text_key))
+                except ValueError as error:
+                    where = place(source.name, record.row, record.line)
+                    if self.on_error == "stop":
+                        raise MaskscoreError(
+                            f"{where}, {error}. Mend it, or use --on-error skip."
+                        ) from None
+                    if (skipped := skipped + 1) <= _SKIPS_NAMED:
+                        named.append(f"{where}, which {error}")
+                else:
+                    yield made
+        if skipped:
+            others = f"; and {skipped - len(named):,} more" if skipped > len(named) else ""
+            warnings.warn(f"Skipped {'; '.join(named)}{others}.", MaskscoreWarning, stacklevel=2)
 
     def documents(self, inputs: Any, columns: Sequence[str] = ()) -> Iterator[Document]:
-        """Blank ones are passed over."""
-        for source, record, text in self.records(inputs, columns):
-            body, details = splitting.gutenberg(text)
-            start, end = splitting.trimmed(text, *body)
-            if start < end:
-                places = record.values, source.metadata, details
-                values = {name: label(name, *places) for name in columns}
-                yield Document(source.name, record.row, start, text[start:end], values)
-
-
-def fault(source: Source, record: Record, what: object) -> MaskscoreError:
-    return MaskscoreError(f"{place(source.name, record.row, record.line)}, {what}. Mend it.")
-
-
-def cell(source: Source, record: Record, column: str) -> str:
-    try:
-        return text_of(record, column_key(column))
-    except ValueError as error:
-        raise fault(source, record, error) from None
+        """Each of a file's Gutenberg books is one. Blank ones are passed over."""
+        for source, record, text in self.read(inputs, columns, lambda *found: found):
+            for body, details in gutenberg.books(text):
+                start, end = splitting.trimmed(text, *body)
+                if start < end:
+                    places = record.values, source.metadata, details
+                    values = {name: label(name, *places) for name in columns}
+                    yield Document(source.name, record.row, start, text[start:end], values)
 
 
 def label(name: str, *places: Any) -> str | None:

@@ -1,172 +1,190 @@
-"""Finds the files that the inputs name, on this machine or in an object store."""
+"""A file or folder, on this machine or in an object store."""
 
-import glob
+import bz2
+import gzip
+import io
+import lzma
 import os
+import posixpath
 import re
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Literal
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
+from maskscore.corpus.uris import Uri, shown
 from maskscore.errors import MaskscoreError, first_line
 
 STANDARD_INPUT = "-"
-_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {  # by a file's first bytes
+    rb"\x1f\x8b": gzip.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda f: pa.CompressedInputStream(f, "zstd"),
+}
 _FORMATS = {
     **dict.fromkeys((".txt", ".text"), "text"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".feather"), "arrow"),
+    **dict.fromkeys((".fasta", ".fa", ".faa", ".fna", ".fas"), "fasta"),
     ".csv": "csv",
 }
-_WILDCARD = re.compile(r"[*?[]")
-_PART = re.compile(r"(.+/)part-\d+-of-\d+-\d+\.parquet")
-_EXPORT = re.compile(r"(.+\.(?:jsonl|csv|parquet))(?:\.manifest\.json|\.skipped\.ndjson)?")
-_MEASURED_BYTES = 1 << 22
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
+_BUFFER_BYTES, _MEASURED_BYTES = 1 << 16, 1 << 22
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class File:
     name: str  # as the user would write it
     path: str
-    system: fs.FileSystem | None = None  # None for a pipe, which can be read only once
+    system: fs.FileSystem | None = None  # None on this machine
+    endpoint: str = ""
+    kind: Literal["file", "folder", "pipe", "dangling link", "missing"] = "missing"
     size: int = 0
 
+    @classmethod
+    def at(cls, name: str) -> "File":
+        if name == STANDARD_INPUT:
+            return cls(name, name, kind="pipe")
+        if uri := Uri.parse(name):
+            return cls.at_uri(uri)
+        name = os.path.normpath(os.path.expanduser(name))
+        return cls(shown(name), os.path.abspath(name)).looked_up()
+
+    @classmethod
+    def at_uri(cls, uri: Uri) -> "File":
+        system, path = uri.connect()
+        store = None if isinstance(system, fs.LocalFileSystem) else system
+        return cls(str(uri), path, store, uri.endpoint).looked_up()
+
+    def looked_up(self, info: fs.FileInfo | None = None) -> "File":
+        """With its kind and size. A listing of a store gives `info` without another request."""
+        with self.reading():
+            if self.system is not None:
+                info = info or self.system.get_file_info(self.path)
+                if info.is_file:
+                    return replace(self, kind="file", size=info.size)
+                is_folder = info.type == fs.FileType.Directory
+                return replace(self, kind="folder" if is_folder else "missing")
+            try:
+                status = os.stat(self.path)
+            except PermissionError:
+                raise
+            except (OSError, ValueError):
+                is_link = os.path.islink(self.path)
+                return replace(self, kind="dangling link" if is_link else "missing")
+        if stat.S_ISREG(status.st_mode):
+            return replace(self, kind="file", size=status.st_size)
+        return replace(self, kind="folder" if stat.S_ISDIR(status.st_mode) else "pipe")
+
+    def join(self, relative: str) -> "File":
+        """Not yet looked up."""
+        scheme, mark, location = self.name.rpartition("://")
+        name = scheme + mark + posixpath.normpath(posixpath.join(location, shown(relative)))
+        path = posixpath.normpath(posixpath.join(self.path, relative))
+        return File(name, path, self.system, self.endpoint)
+
+    def beside(self, name: str) -> "File":
+        """`name` is relative to this file's folder, or absolute, or a URI."""
+        if "://" in name or os.path.isabs(name):
+            return File.at(name)
+        return self.join(f"../{name}").looked_up()
+
     @property
-    def compression(self) -> str | None:
-        return _COMPRESSIONS.get(PurePosixPath(self.name.lower()).suffix)
+    def base_name(self) -> str:
+        return posixpath.basename(self.path)
 
     @property
     def format(self) -> str | None:
         """By the name's ending."""
-        name = PurePosixPath(self.name.lower())
-        return _FORMATS.get((name.with_suffix("") if self.compression else name).suffix)
+        name = PurePosixPath(self.base_name.lower())
+        return _FORMATS.get((name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix)
 
     @property
     def identity(self) -> str:
-        return os.path.realpath(self.path) if "://" not in self.name else self.name
+        """The same however the file is spelled, and from any working directory."""
+        if self.system is not None:
+            name = self.join(".").name
+            return f"{name}?endpoint_override={self.endpoint}" if self.endpoint else name
+        if self.kind == "pipe":  # /dev/fd/63 resolves to a new name in each run
+            return shown(self.path)
+        return shown(os.path.realpath(self.path))
+
+    @property
+    def partitions(self) -> dict[str, str | int | None]:
+        """The columns that Hive's layout puts in the names of folders, as in year=2020/."""
+        found: dict[str, str | int | None] = {}
+        for folder in shown(self.path).split("/")[:-1]:
+            name, mark, value = map(unquote, folder.partition("="))
+            if mark and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
+                found[name] = int(value)
+            elif mark:
+                found[name] = None if value == _HIVE_NULL else value
+        return found
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowException) as error:
-            raise MaskscoreError(f"Cannot read {self.name}: {first_line(error)}") from error
+        except _READ_ERRORS as error:
+            cause = getattr(error, "strerror", None) or first_line(error)
+            raise MaskscoreError(f"Cannot read {self.name}: {cause}") from error
 
-    def open(self) -> IO[bytes]:
+    def _open_packed(self) -> io.BufferedReader:
         if self.system is not None:
-            return self.system.open_input_stream(self.path, self.compression, 1 << 16)
-        is_standard = self.name == STANDARD_INPUT
-        pipe = open(sys.stdin.fileno() if is_standard else self.path, "rb", closefd=not is_standard)  # noqa: SIM115
-        return pa.input_stream(pipe, self.compression) if self.compression else pipe
+            return io.BufferedReader(self.system.open_input_file(self.path), _BUFFER_BYTES)
+        if self.path == STANDARD_INPUT:
+            return open(sys.stdin.fileno(), "rb", closefd=False)
+        return open(self.path, "rb")
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """Unpacked, if it is compressed."""
+        with self.reading(), self._open_packed() as packed, _unpacked(packed) as stream:
+            yield stream
+
+    @contextmanager
+    def open_seekable(self, format: str) -> Iterator[IO[bytes]]:
+        """For formats that are read from their end."""
+        with self.reading(), ExitStack() as stack:
+            stream = stack.enter_context(self._open_packed()) if self.kind == "file" else None
+            if stream is None or _unpacker(stream):
+                raise MaskscoreError(
+                    f"{format} cannot be piped or compressed whole. Save {self.name} plainly."
+                )
+            yield stream
 
     def unpacked_size(self) -> float:
         """Of a compressed file, judged from its beginning."""
-        if self.system is None or not self.compression:
-            return self.size
-        with self.system.open_input_file(self.path) as packed:
-            stream = pa.CompressedInputStream(packed, self.compression)
-            try:
-                unpacked = len(stream.read(_MEASURED_BYTES))
-            except OSError:
-                return self.size  # the reader meets the damage in its own time
-            return unpacked * self.size / max(packed.tell(), 1)
-
-    def beside(self, relative: str) -> "File":
-        """The file that this one lists."""
-        if "://" in relative or os.path.isabs(relative):
-            return _one_file(*_locate(relative))
-        assert self.system is not None
-        path, name = (
-            os.path.join(os.path.dirname(own), relative) for own in (self.path, self.name)
-        )
-        name = name if "://" in name else os.path.normpath(name)
-        return _one_file(self.system, os.path.normpath(path), name)
+        if self.kind == "file" and self.base_name.lower().endswith(_COMPRESSED):
+            # The reader meets any damage in its own time.
+            with (
+                suppress(*_READ_ERRORS),
+                self._open_packed() as packed,
+                _unpacked(packed) as stream,
+            ):
+                return len(stream.read(_MEASURED_BYTES)) * self.size / max(packed.tell(), 1)
+        return self.size
 
 
-def _locate(name: str) -> tuple[fs.FileSystem, str, str]:
-    """The file system, the path in it, and the name to show, which holds no password or option."""
-    if "://" not in name:
-        name = os.path.normpath(os.path.expanduser(name))
-        return fs.LocalFileSystem(), os.path.abspath(name), name
-    shown = re.sub(r"://[^/]*@", "://", name).partition("?")[0].rstrip("/")
-    try:
-        system, path = fs.FileSystem.from_uri(name)
-    except (OSError, pa.ArrowException) as error:
-        cause = first_line(error).replace(name, shown)
-        raise MaskscoreError(f"Cannot reach {shown}: {cause}") from None
-    return system, path.rstrip("/"), shown
+def _unpacker(packed: io.BufferedReader) -> Callable[[Any], Any] | None:
+    beginning = packed.peek(10)
+    return next((open_ for magic, open_ in _UNPACKERS.items() if re.match(magic, beginning)), None)
 
 
-def _one_file(system: fs.FileSystem, path: str, shown: str) -> File:
-    with File(shown, path).reading():
-        info = system.get_file_info(path)
-    if info.is_file:
-        return File(shown, path, system, info.size)
-    if "://" not in shown and os.path.exists(path) and not os.path.isdir(path):
-        return File(shown, path)
-    raise MaskscoreError(
-        f"There is no file or folder {shown!r:.200}. To score a text itself, use --text, or "
-        "model.score."
-    )
-
-
-def _manifest_of(name: str) -> str:
-    """Where its manifest would be, were this file part of an output."""
-    if part := _PART.fullmatch(name):
-        return f"{part[1]}_manifest.json"
-    return f"{whole[1]}.manifest.json" if (whole := _EXPORT.fullmatch(name)) else ""
-
-
-def _inside(name: str) -> list[File] | None:
-    """A folder's files, but for hidden ones and maskscore's outputs. None if it is no folder."""
-    system, path, shown = _locate(name)
-    with File(shown, path).reading():
-        if system.get_file_info(path).type != fs.FileType.Directory:
-            return None
-        infos = system.get_file_info(fs.FileSelector(path, recursive=True))
-    by_name = {info.path[len(path) :].lstrip("/"): info for info in infos if info.is_file}
-    studies = tuple(n.removesuffix("_study.json") for n in by_name if n.endswith("/_study.json"))
-    return [
-        File(inner if shown == "." else f"{shown}/{inner}", info.path, system, info.size)
-        for inner, info in sorted(by_name.items())
-        if not any(part.startswith((".", "_")) for part in inner.split("/"))
-        and _manifest_of(inner) not in by_name
-        and not inner.startswith(studies)
-    ]
-
-
-def _matches(pattern: str) -> list[Any]:
-    if "://" not in pattern:
-        return sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
-    pattern, mark, options = pattern.partition("?")
-    root = _WILDCARD.split(pattern)[0].rpartition("/")[0]
-    rest = PurePosixPath(pattern[len(root) :].lstrip("/"))
-    prefix = len(_locate(root + mark + options)[2]) + 1
-    return [
-        file
-        for file in _inside(root + mark + options) or ()
-        if (inner := PurePosixPath(file.name[prefix:])).match(
-            rest.name if "**" in rest.parts else str(rest)
-        )
-        and ("**" in rest.parts or len(inner.parts) == len(rest.parts))
-    ]
-
-
-def find(name: str) -> tuple[list[File], list[File]]:
-    """The files that an input names itself, and those that only lie in a folder that it names."""
-    if name == STANDARD_INPUT:
-        return [File(name, name)], []
-    plain = name.partition("?")[0] if "://" in name else name
-    if _WILDCARD.search(plain) and not os.path.exists(name):
-        if not (matches := _matches(name)):
-            raise MaskscoreError(f"No file matches {plain.rpartition('@')[2]!r:.200}.")
-        found = [([each], []) if isinstance(each, File) else find(each) for each in matches]
-        return [f for named, _ in found for f in named], [f for _, inner in found for f in inner]
-    inner = _inside(name)
-    return ([_one_file(*_locate(name))], []) if inner is None else ([], inner)
+def _unpacked(packed: io.BufferedReader) -> io.BufferedReader:
+    unpack = _unpacker(packed)
+    return io.BufferedReader(unpack(packed)) if unpack else packed

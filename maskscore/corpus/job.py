@@ -9,9 +9,8 @@ from typing import Any
 from maskscore.corpus import kept, splitting
 from maskscore.corpus.folder import FORMAT
 from maskscore.corpus.pieces import Piece, pieces
-from maskscore.corpus.readers import Record
 from maskscore.corpus.settings import Settings
-from maskscore.corpus.sources import Source, check_is_plain
+from maskscore.corpus.sources import Source
 from maskscore.errors import MaskscoreWarning
 from maskscore.model import Model
 
@@ -27,13 +26,12 @@ class Job:
 
     @classmethod
     def of(cls, sources: list[Source], settings: Settings, skips_errors: bool) -> "Job":
-        """Looks at the first records, for the types of kept columns and for likely mistakes."""
-        columns, seen, wrapped = kept.names(sources, settings), list[Record](), []
+        """Looks ahead, for the types of kept columns and for likely mistakes."""
+        columns, wrapped = kept.names(sources, settings), []
+        types = kept.infer(columns, sources, settings)
         for source in sources[:: -(-len(sources) // _PEEKED_SOURCES)]:
             records = source.peek(settings, columns)
-            seen += records
             if source.format == "text" and records:
-                check_is_plain(source, records[0], settings)
                 lines = [text.strip() for record in records for text in record.values.values()]
                 if settings.split in (None, "line") and splitting.is_obviously_wrapped(lines):
                     wrapped.append(source.name)
@@ -44,7 +42,7 @@ class Job:
                 MaskscoreWarning,
                 stacklevel=3,
             )
-        return cls(sources, settings, kept.infer(columns, sources, seen, settings), skips_errors)
+        return cls(sources, settings, types, skips_errors)
 
     def pieces(self, source: Source) -> Iterator[Piece]:
         return pieces(source, self.settings, self.kept)

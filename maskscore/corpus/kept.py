@@ -1,11 +1,13 @@
 """The columns that are carried from input to output. Each has one type in all of a run's parts."""
 
 import json
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
 
-from maskscore.corpus.readers import Record
+from maskscore.corpus.records import Record
 from maskscore.corpus.settings import Settings, column_key
 from maskscore.corpus.sources import Source
 from maskscore.errors import MaskscoreError
@@ -17,11 +19,15 @@ TYPES = {
     "bool": pa.bool_(),
 }
 Kept = dict[str, str]  # each column's type
+_TYPED = ("jsonl", "parquet", "arrow", "objects")
+_HELD_RECORDS, _HELD_CHARACTERS = 100_000, 1 << 24  # of a stream, which cannot be read twice
 
 
 def names(sources: list[Source], settings: Settings) -> list[str]:
-    """Without `keep`, all that a table of files says of them."""
+    """Without `keep`, all that a table of files says of them, and FASTA's names."""
     found = [*(settings.keep or (name for source in sources for name in source.metadata))]
+    if not settings.keep and any(source.format == "fasta" for source in sources):
+        found += ["id", "description"]
     if settings.splits_prose and any(source.format == "text" for source in sources):
         found += ["author", "title"]
     return list({column_key(name): name for name in reversed(found)}.values())[::-1]
@@ -37,23 +43,54 @@ def _fits(value: Any, kind: str) -> bool:
     return isinstance(value, float) and kind == "double"
 
 
-def infer(
-    columns: list[str], sources: list[Source], seen: list[Record], settings: Settings
-) -> Kept:
-    """From the first records. Cells of CSV stay text, so that 007 and NA are not lost."""
-    kept, all_typed = {}, all(s.format in ("jsonl", "parquet", "objects") for s in sources)
-    for name in columns:
-        key = column_key(name)
-        rows = (*(r.values for r in seen), *(source.metadata for source in sources))
-        values = [row[key] for row in rows if key in row]
-        if name in settings.keep and not values and any(not record.fault for record in seen):
-            is_of_books = settings.splits_prose and key in ("author", "title")
-            if not is_of_books:
-                raise MaskscoreError(f"The inputs' first records have no column {name!r} to keep.")
-        values = [value for value in values if value is not None]
-        kinds = ("bool", "int64", "double") if values and all_typed else ()
-        kept[name] = next((k for k in kinds if all(_fits(v, k) for v in values)), "string")
-    return kept
+def _looked_at(source: Source, settings: Settings, columns: list[str]) -> Iterator[Record]:
+    """The records that tell which columns a source has, and of what types."""
+    if not source.is_repeatable:
+        count = _HELD_RECORDS if source.format in _TYPED else 200
+        return iter(source.peek(settings, columns, count, _HELD_CHARACTERS))
+    return source.records(settings, columns)
+
+
+def infer(columns: list[str], sources: list[Source], settings: Settings) -> Kept:
+    """The narrowest type that holds every value. Cells of CSV stay text, to keep 007 and NA."""
+    keys = [column_key(name) for name in columns]
+    kinds = ("bool", "int64", "double") if all(s.format in _TYPED for s in sources) else ()
+    possible: dict[str, tuple[str, ...]] = {}  # for each column that has had a value
+    present = {"author", "title"} if settings.splits_prose else set()
+    is_whole, has_records = True, False
+
+    def note(values: Mapping[str, Any]) -> None:
+        for key in keys:
+            if key in values:
+                present.add(key)
+                if (value := values[key]) is not None:
+                    possible[key] = tuple(k for k in possible.get(key, kinds) if _fits(value, k))
+
+    def is_settled() -> bool:
+        return all(possible.get(key) == () if kinds else key in present for key in keys)
+
+    for source in sources:
+        note(source.metadata)
+    for source in takewhile(lambda _: not is_settled(), sources):
+        unseen = set(keys)
+        try:
+            for record in _looked_at(source, settings, columns):
+                note(record.values)
+                if record.fault:
+                    continue
+                has_records = True
+                # Only in JSON and Python's objects can one record differ from the next.
+                unseen = {k for k in unseen if k in record.values and record.values[k] is None}
+                if is_settled() or (not unseen and source.format not in ("jsonl", "objects")):
+                    break
+        except MaskscoreError:
+            if not source.is_repeatable:
+                raise
+            is_whole = False  # the run meets the damage in its own time
+    for name in settings.keep if is_whole and has_records else ():
+        if column_key(name) not in present:
+            raise MaskscoreError(f"The inputs have no column {name!r} to keep.")
+    return {name: (possible.get(column_key(name)) or ["string"])[0] for name in columns}
 
 
 def convert(value: Any, name: str, kind: str) -> Any:

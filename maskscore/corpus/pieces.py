@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from maskscore.corpus import kept, splitting
-from maskscore.corpus.readers import Record
+from maskscore.corpus import gutenberg, kept, splitting
+from maskscore.corpus.records import Record
 from maskscore.corpus.settings import Settings, column_key
 from maskscore.corpus.sources import Source
 from maskscore.engine.inputs import LONGEST_TEXT, check_texts
@@ -69,16 +69,17 @@ def _words_of(record: Record, column: str, text: str) -> list:
     raise ValueError(f"has no list of separate (start, end) spans of its text in column {column!r}")
 
 
-def _spans(
+def _sections(
     text: str, settings: Settings, is_plain: bool
-) -> tuple[Iterable[splitting.Span], dict[str, Any]]:
+) -> list[tuple[Iterable[splitting.Span], dict[str, Any]]]:
+    """The spans to score, with the author and title of the book that they are in."""
     if settings.splits_prose:
-        body, details = splitting.gutenberg(text)
         split = splitting.sentences if settings.split == "sentence" else splitting.passages
-        return split(text, body, settings.language), details
+        books = gutenberg.books(text)
+        return [(split(text, body, settings.language), details) for body, details in books]
     if settings.split == "line":
-        return splitting.lines(text), {}
-    return [splitting.trimmed(text, 0, len(text)) if is_plain else (0, len(text))], {}
+        return [(splitting.lines(text), {})]
+    return [([splitting.trimmed(text, 0, len(text)) if is_plain else (0, len(text))], {})]
 
 
 def pieces(source: Source, settings: Settings, columns: kept.Kept) -> Iterator[Piece]:
@@ -86,19 +87,20 @@ def pieces(source: Source, settings: Settings, columns: kept.Kept) -> Iterator[P
     keys = [(column_key(name), name, kind) for name, kind in columns.items()]
     text_key, is_tidied = column_key(settings.text_column), settings.splits_prose
     for record in source.records(settings, list(columns)):
-        spans: Iterable[splitting.Span]
+        sections: list[tuple[Iterable[splitting.Span], tuple]] = []
         words = None
         try:
             text, fault = text_of(record, text_key), None
-            spans, details = _spans(text, settings, source.format == "text")
             if settings.words_column:
                 words = _words_of(record, settings.words_column, text)
                 state.update(repr(words).encode())
-            values = {**details, **source.metadata, **record.values}
-            carried = tuple(kept.convert(values.get(key), name, kind) for key, name, kind in keys)
+            for spans, details in _sections(text, settings, source.format == "text"):
+                values = {**details, **source.metadata, **record.values}
+                carried = tuple(kept.convert(values.get(k), name, kind) for k, name, kind in keys)
+                sections.append((spans, carried))
         except ValueError as error:
-            text, fault, spans, carried = "", str(error), [(0, 0)], ()
-        for start, end in spans:
+            text, fault, sections = "", str(error), [([(0, 0)], ())]
+        for (start, end), carried in ((span, own) for spans, own in sections for span in spans):
             written, count = text[start:end], count + 1
             state.update(f"{record.row} {start} {end} {bool(fault)} {carried}{written}".encode())
             yield Piece(

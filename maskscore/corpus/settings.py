@@ -8,7 +8,18 @@ from numbers import Real
 from maskscore.arguments import check_choice, check_integer
 from maskscore.errors import MaskscoreError
 
-FORMATS = ("text", "jsonl", "csv", "tsv", "unquoted-tsv", "parquet")
+FORMATS = (
+    "text",
+    "jsonl",
+    "csv",
+    "tsv",
+    "quoted-tsv",
+    "unquoted-tsv",
+    "xlsx",
+    "parquet",
+    "arrow",
+    "fasta",
+)
 SPLITS = ("line", "sentence", "passage", "none")
 MOST_SHARDS = 100_000
 

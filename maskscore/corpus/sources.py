@@ -1,42 +1,51 @@
 """A run's inputs as a list of sources, each a stream of records with a name."""
 
-import json
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence, Sized
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from maskscore.corpus import files, readers
+from maskscore.corpus import columnar, delimited, json_files, readers, workbooks
 from maskscore.corpus.files import File
-from maskscore.corpus.readers import Lines, Record, Table
+from maskscore.corpus.headers import Table
+from maskscore.corpus.listing import Listing
+from maskscore.corpus.lookalikes import only_plain
+from maskscore.corpus.records import Record
 from maskscore.corpus.settings import Settings, column_key
-from maskscore.errors import MaskscoreError, MaskscoreWarning
+from maskscore.errors import MaskscoreError
 
 _FILE_COLUMNS = ("file", "filename", "path")
-_TABLES = ("csv", "tsv", "unquoted-tsv")
-_PEEKED_RECORDS, _PEEKED_CHARACTERS = 200, 1 << 20
 
 
 @dataclass
 class Source:
-    name: str
+    name: str  # as the user spelled it
     format: str
     size: int  # in bytes or items; 0 where it is not known
     file: File | None = None
     items: Any = None  # Python objects, in place of a file
     metadata: dict[str, Any] = field(default_factory=dict)  # from a table that lists the file
+    sheet: str | None = None  # of a workbook
     _opened: Iterator[Record] | None = None  # of a source that can be read only once
 
     @property
+    def identity(self) -> str:
+        """The same however the input is spelled, and from any working directory."""
+        if self.file is None:
+            return self.name
+        return self.file.identity + (f"[{self.sheet}]" if self.sheet else "")
+
+    @property
     def is_repeatable(self) -> bool:
-        return self.file.system is not None if self.file else isinstance(self.items, Sequence)
+        return self.file.kind == "file" if self.file else isinstance(self.items, Sequence)
 
     def records(self, settings: Settings, keep: list[str]) -> Iterator[Record]:
         if self._opened:
@@ -44,32 +53,92 @@ class Source:
         names = filter(None, (settings.text_column, *keep, settings.words_column))
         wanted = list(dict.fromkeys(map(column_key, names)))
         if self.file is None:
-            return readers.objects(self.name, self.items, self.size, wanted)
-        if self.format == "parquet":
-            return readers.parquet(self.file, wanted)
-        lines = Lines(self.file, settings.encoding)
-        if self.format == "jsonl":
-            return readers.json_lines(lines, wanted)
-        if self.format in _TABLES:
-            return Table(lines, self.name, self.format, wanted[:1]).records(wanted)
-        by_line = settings.split in (None, "line")
-        return (readers.text_lines if by_line else readers.whole_text)(lines, wanted[0])
+            return columnar.objects(self.name, self.items, self.size, wanted)
+        records = self._read(self.file, settings, wanted)
+        of_folders = {
+            key: value
+            for name, value in self.file.partitions.items()
+            if (key := column_key(name)) in wanted[1:] and key not in self.metadata
+        }
+        if not of_folders:
+            return records
+        return (record._replace(values={**of_folders, **record.values}) for record in records)
 
-    def peek(self, settings: Settings, keep: list[str]) -> list[Record]:
+    def _read(self, file: File, settings: Settings, wanted: list[str]) -> Iterator[Record]:
+        if self.format == "parquet":
+            yield from columnar.parquet(file, wanted)
+        elif self.format == "arrow":
+            yield from columnar.arrow(file, wanted)
+        elif self.format == "jsonl":
+            yield from json_files.records(file, settings.encoding, wanted)
+        elif self.format == "fasta":
+            yield from readers.fasta(readers.read_lines(file, settings.encoding), wanted[0])
+        elif self.format == "text":
+            lines = readers.read_lines(file, settings.encoding)
+            lines = lines if settings.format else only_plain(lines, self.name, wanted[0])
+            by_line = settings.split in (None, "line")
+            yield from (readers.text_lines if by_line else readers.whole_text)(lines, wanted[0])
+        else:
+            with self._table(file, settings, wanted[:1]) as table:
+                yield from table.records(wanted)
+
+    @contextmanager
+    def _table(self, file: File, settings: Settings, columns: Collection[str]) -> Iterator[Table]:
+        if self.format == "xlsx":
+            with workbooks.open_workbook(file) as workbook:
+                yield workbooks.read_table(file, workbook[self.sheet], self.name, columns)
+        else:
+            with readers.open_text(file, settings.encoding) as text:
+                yield delimited.read_table(text.lines(), self.name, self.format, columns)
+
+    def peek(
+        self, settings: Settings, keep: list[str], count: int = 200, characters: int = 1 << 20
+    ) -> list[Record]:
         """The first records, which `records` will give again."""
         records, seen, size = self.records(settings, keep), [], 0
-        for record in islice(records, _PEEKED_RECORDS):
+        for record in islice(records, count):
             seen.append(record)
-            if (size := size + len(str(record.values))) > _PEEKED_CHARACTERS:
+            if (size := size + len(str(record.values))) > characters:
                 break
         if not self.is_repeatable:
             self._opened = chain(seen, records)
         return seen
 
+    def listed(self, settings: Settings) -> "list[Source] | None":
+        """The files of a table that has a column of their names, and none of text."""
+        file, text = self.file, column_key(settings.text_column)
+        if not file or not self.is_repeatable or self.format not in (*delimited.FORMATS, "xlsx"):
+            return None
+        with self._table(file, settings, (text, *_FILE_COLUMNS)) as table:
+            keys = [
+                key for key in map(column_key, table.header.cells if table.header else ()) if key
+            ]
+            if text in keys or not (column := next((c for c in _FILE_COLUMNS if c in keys), None)):
+                return None
+            return [self._entry(file, record, column) for record in table.records([column, *keys])]
 
-def find_sources(inputs: Any, settings: Settings) -> list[Source]:
+    def _entry(self, table: File, record: Record, column: str) -> "Source":
+        metadata, place = dict(record.values), f"{self.name}, line {record.line},"
+        if record.fault:
+            raise MaskscoreError(f"{place} {record.fault}. Mend it.")
+        file = table.beside(metadata.pop(column).strip().replace("\\", "/"))
+        if file.kind not in ("file", "pipe"):
+            raise MaskscoreError(
+                f"{place} lists a file that is not there. Mend it or, if the table holds the "
+                "texts themselves, set --text-column."
+            )
+        return Source(file.name, file.format or "text", file.size, file, metadata=metadata)
+
+
+class Inputs(NamedTuple):
+    sources: list[Source]
+    left_out: dict[str, str]  # each name's reason
+
+
+def find_inputs(inputs: Any, settings: Settings, output: Path | None = None) -> Inputs:
+    """`output` is where the run writes. Nothing of it is read."""
     if isinstance(inputs, str | os.PathLike):
-        return _from_names([os.fspath(inputs)], settings)
+        return _from_names([os.fspath(inputs)], settings, output)
     if hasattr(inputs, "__arrow_c_stream__") and not isinstance(inputs, Iterator):
         inputs = (
             [pa.table(inputs)]
@@ -84,77 +153,62 @@ def find_sources(inputs: Any, settings: Settings) -> list[Source]:
     size, rest = length_hint(inputs), iter(inputs)
     first = list(islice(rest, 1))
     if first and isinstance(first[0], str | os.PathLike):
-        return _from_names([os.fspath(name) for name in chain(first, rest)], settings)
+        return _from_names([os.fspath(name) for name in chain(first, rest)], settings, output)
     # Any other iterable may wrap a stream, and is read only once.
     items = inputs if isinstance(inputs, Sequence) else chain(first, rest)
-    return [Source("records", "objects", size, items=items)]
+    return Inputs([Source("records", "objects", size, items=items)], {})
 
 
-def _from_names(names: list[str], settings: Settings) -> list[Source]:
-    found: list[File] = []
-    for name in names:
-        named, inner = files.find(name)
-        if passed := [file.name for file in inner if not (settings.format or file.format)]:
-            warnings.warn(
-                f"{len(passed)} files in {name.rpartition('@')[2]} have no known ending and are "
-                f"left out, such as {passed[0]}. Name them, or set --format, to score them.",
-                MaskscoreWarning,
-                stacklevel=2,
-            )
-        found += [*named, *(file for file in inner if settings.format or file.format)]
-
+def _from_names(names: list[str], settings: Settings, output: Path | None) -> Inputs:
+    listing = Listing(names, output, takes_any_ending=bool(settings.format))
     # A file that is named twice is scored once, with its metadata if a table lists it.
-    sources: dict[str, Source] = {}
-    for file in found:
-        kind = settings.format or file.format or "text"
-        listed = _listed(file, kind, settings) if kind in _TABLES and file.system else None
-        if listed is None:
-            sources.setdefault(file.identity, Source(file.name, kind, file.size, file))
-        for each, metadata in listed or ():
-            source = Source(each.name, each.format or "text", each.size, each, metadata=metadata)
-            sources[each.identity] = source
+    found: dict[str, Source] = {}
+    for file in listing.files:
+        whole = Source(file.name, settings.format or file.format or "text", file.size, file)
+        for source in _sheets(whole, settings, listing):
+            if (listed := source.listed(settings)) is None:
+                found.setdefault(source.identity, source)
+            for entry in listed or ():
+                found |= {each.identity: each for each in _sheets(entry, settings, listing)}
+    sources = list(found.values())
+    uses = Counter(source.name for source in sources)
+    for source in sources:
+        if uses[source.name] > 1:  # as with one bucket's name on two servers
+            source.name = source.identity
+    # What one input leaves out, another may name.
+    left_out = listing.left_out = {n: why for n, why in listing.left_out.items() if n not in uses}
     if not sources:
-        raise MaskscoreError("The inputs hold no text, JSON Lines, CSV, TSV or Parquet file.")
-    return list(sources.values())
+        cause = next((f": {name} {reason}" for name, reason in left_out.items()), "")
+        aside = " outside the output" if output and not cause else ""
+        raise MaskscoreError(f"The inputs hold no file to read{aside}{cause}.")
+    listing.warn()
+    return Inputs(sources, left_out)
 
 
-def _listed(file: File, kind: str, settings: Settings) -> list[tuple[File, dict]] | None:
-    """The files of a table that has a column of their names, and none of text."""
-    text = column_key(settings.text_column)
-    table = Table(Lines(file, settings.encoding), file.name, kind, (text, *_FILE_COLUMNS))
-    keys = [key for key in map(column_key, table.header) if key]
-    if text in keys or not (column := next((c for c in _FILE_COLUMNS if c in keys), None)):
-        return None
-    listed = []
-    for record in table.records([column, *keys]):
-        metadata, place = dict(record.values), f"{file.name}, line {record.line},"
-        if record.fault:
-            raise MaskscoreError(f"{place} {record.fault}. Mend it.")
-        try:
-            listed.append((file.beside(metadata.pop(column).strip().replace("\\", "/")), metadata))
-        except MaskscoreError as error:
-            raise MaskscoreError(
-                f"{place} lists a file that is not there. Mend it or, if the table holds the "
-                "texts themselves, set --text-column."
-            ) from error
-    return listed
-
-
-def check_is_plain(source: Source, first: Record, settings: Settings) -> None:
-    """Records of another format would score as prose, without a sign."""
-    line = next(iter(first.values.values()), "").lstrip().partition("\n")[0]
-    names = [
-        column_key(name.strip('"')) for name in line.replace("\t", ",").replace(";", ",").split(",")
-    ]
-    kind = (
-        "csv"
-        if len(names) > 1 and column_key(settings.text_column) in names and " " not in line
-        else None
-    )
-    with suppress(ValueError, RecursionError):
-        kind = "jsonl" if isinstance(json.loads(line), dict) else kind
-    if kind and not settings.format:
-        raise MaskscoreError(
-            f"{source.name} would be read as plain text, but looks like {kind}. Set --format "
-            f"{kind}, or --format text."
+def _sheets(source: Source, settings: Settings, listing: Listing) -> list[Source]:
+    """A source for each visible sheet of a workbook that has the text column or lists files."""
+    if source.format != "xlsx" or not (file := source.file):
+        return [source]
+    columns, text = (column_key(settings.text_column), *_FILE_COLUMNS), settings.text_column
+    reasons: dict[str, str | None] = {}
+    with workbooks.open_workbook(file) as workbook:
+        for sheet in workbook.worksheets:
+            table = workbooks.read_table(file, sheet, source.name, columns)
+            if table.head and sheet.sheet_state != "visible":
+                reasons[sheet.title] = "is a hidden sheet"
+            elif table.head:
+                reasons[sheet.title] = None if table.header else f"has no column {text!r}"
+    # Where none will do, reading the first says why.
+    chosen = [title for title, reason in reasons.items() if not reason] or list(reasons)[:1]
+    for title, reason in reasons.items():
+        if reason and title not in chosen:
+            listing.leave_out(f"{source.name}[{title}]", reason)
+    return [
+        replace(
+            source,
+            name=f"{source.name}[{title}]" if len(chosen) > 1 else source.name,
+            size=source.size // len(chosen),
+            sheet=title,
         )
+        for title in chosen
+    ]

@@ -19,12 +19,6 @@ _QUOTE = re.compile("[\"'“”‘’«»„]")
 _OPENING_QUOTES = re.compile(rf"(?<=\s){_QUOTE.pattern}+$")
 _LONG_SENTENCE = 150  # characters
 _SENTENCE_BLOCK = 20_000
-_START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG[^*]*\*\*\*", re.M | re.I)
-_END = re.compile(
-    r"^(?:\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:the )?Project Gutenberg)",
-    re.M | re.I,
-)
-_CREDITS = re.compile(r"\s*(?:Produced|E-?text prepared|Transcribed) by .*?\n\s*\n", re.S | re.I)
 
 
 def is_wrapped(lines: list[str]) -> bool:
@@ -44,18 +38,6 @@ def is_obviously_wrapped(lines: list[str]) -> bool:
         and is_wrapped(lines)
         and any(map(str.isupper, "".join(lines)))
     )
-
-
-def gutenberg(text: str) -> tuple[Span, dict[str, str]]:
-    """The span of the book itself, and the author and title of a Project Gutenberg header."""
-    header = _START.search(text, 0, 20_000)
-    if not header:
-        return (0, len(text)), {}
-    fields = re.findall(r"^(Author|Title): *(.+(?:\n +\S.*)*)", text[: header.start()], re.M)
-    start = (_CREDITS.match(text, header.end(), header.end() + 2000) or header).end()
-    footer = _END.search(text, start)
-    details = {name.lower(): " ".join(value.split()) for name, value in fields}
-    return (start, footer.start() if footer else len(text)), details
 
 
 def tidy(text: str) -> str:

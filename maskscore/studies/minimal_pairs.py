@@ -1,5 +1,6 @@
 """Minimal pairs: does the model prefer the first text of each pair to the second?"""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -10,10 +11,12 @@ import pyarrow as pa
 
 from maskscore import Model, Scores
 from maskscore.arguments import check_choice
-from maskscore.corpus.documents import Reader, cell, fault, label
-from maskscore.corpus.settings import Settings
-from maskscore.corpus.sources import find_sources
-from maskscore.errors import MaskscoreError, MissingColumn
+from maskscore.corpus.documents import Reader, label
+from maskscore.corpus.pieces import text_of
+from maskscore.corpus.records import Record
+from maskscore.corpus.settings import Settings, column_key
+from maskscore.corpus.sources import Source, find_inputs
+from maskscore.errors import MaskscoreError, MaskscoreWarning, MissingColumn
 from maskscore.progress import Progress
 from maskscore.studies.intervals import wilson
 
@@ -62,29 +65,35 @@ def totals(scores: Scores, reduction: str) -> np.ndarray:
 
 def _read(inputs: Any, layout: _Layout, is_group_needed: bool, **reading: Any) -> Iterator[_Pair]:
     (first, second), group = layout.columns, layout.group
-    reader = Reader(text_column=first, **reading)
-    for source, record, _ in reader.records(inputs, [second, _DIRECTION, *filter(None, [group])]):
+
+    def pair(source: Source, record: Record, text: str) -> _Pair:
         if source.format == "text":
             raise MaskscoreError(f"{source.name} is plain text. Pairs need a table: see --format.")
-        texts = [cell(source, record, column).strip() for column in layout.columns]
+        texts = [text.strip(), text_of(record, column_key(second)).strip()]
         if not all(texts):  # its score of 0 would win
-            raise fault(source, record, f"has nothing in {layout.columns[texts.index('')]!r}")
+            raise ValueError(f"has nothing in {layout.columns[texts.index('')]!r}")
         name = label(group, record.values) if group else None
         if is_group_needed and name is None:
-            raise fault(source, record, f"has nothing in {group!r}")
+            raise ValueError(f"has nothing in {group!r}")
         is_reversed = label(_DIRECTION, record.values) == "antistereo"
-        yield _Pair(source.name, record.row, name, texts[0], texts[1], is_reversed)
+        return _Pair(source.name, record.row, name, texts[0], texts[1], is_reversed)
+
+    columns = [second, _DIRECTION, *filter(None, [group])]
+    return Reader(text_column=first, **reading).read(inputs, columns, pair)
 
 
 def _published_layout(inputs: Any, **reading: Any) -> _Layout:
     for layout in _PUBLISHED:
         settings = Settings(text_column=layout.columns[0], **reading)
-        source = find_sources(inputs, settings)[0]
+        with warnings.catch_warnings(action="ignore", category=MaskscoreWarning):  # `_read` warns
+            source = find_inputs(inputs, settings).sources[0]
         try:
-            record = next(source.records(settings, []), None) if source.is_repeatable else None
+            records = source.peek(settings, []) if source.is_repeatable else []
         except MissingColumn:
             continue
-        if record and (record.fault or record.values) and source.format != "text":
+        # If no record can be read, `_read` says why.
+        is_found = any(r.values for r in records) or (records and all(r.fault for r in records))
+        if is_found and source.format != "text":
             return layout
     raise MaskscoreError(
         "The input is not a BLiMP or CrowS-Pairs file. Name the two text columns, the one that "
@@ -135,6 +144,7 @@ def pairs(
     window: int | None = None,
     format: str | None = None,
     encoding: str = "utf-8-sig",
+    on_error: str = "stop",
     progress: Progress = None,
 ) -> Pairs:
     """Scores minimal pairs, as `maskscore pairs` does.
@@ -160,7 +170,7 @@ def pairs(
         named = columns[0], columns[1]
         layout = next((each for each in _PUBLISHED if each.columns == named), _Layout(named))
     layout = layout._replace(group=group or layout.group)
-    if not (found := list(_read(inputs, layout, group is not None, **reading))):
+    if not (found := list(_read(inputs, layout, group is not None, on_error=on_error, **reading))):
         raise MaskscoreError("The input holds no pair.")
 
     options: dict[str, Any] = {"masking": masking, "window": window, "progress": progress}
@@ -168,7 +178,8 @@ def pairs(
         scores = _score_shared(model, found, **options)
     else:
         scores = model.score([text for p in found for text in (p.first, p.second)], **options)
-        for pair in (found[index // 2] for index in np.flatnonzero(scores.n_tokens == 0)):
+        if not scores.n_tokens.all():
+            pair = found[scores.n_tokens.argmin() // 2]
             raise MaskscoreError(
                 f"{pair.source}, row {pair.row}, has a text with no tokens. Mend it."
             )

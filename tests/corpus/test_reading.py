@@ -88,8 +88,8 @@ def test_kept_columns_keep_their_types(rows_of):
     records = [{"text": "a", "n": 1, "x": 1, "m": {"k": 1}}, {"text": "b", "x": 0.5, "m": None}]
     rows = rows_of(records, keep=["n", "x", "m"])
     assert [(r["n"], r["x"], r["m"]) for r in rows] == [(1, 1.0, '{"k": 1}'), (None, 0.5, None)]
-    with pytest.raises(maskscore.MaskscoreError, match="row 300, has str in column 'n'"):
-        rows_of([*records * 150, {"text": "c", "n": "one"}], keep="n")
+    rows = rows_of([*records * 150, {"text": "c", "n": "one"}], keep="n")
+    assert (rows[0]["n"], rows[-1]["n"]) == ("1", "one")
 
 
 MALFORMED = [
@@ -102,7 +102,9 @@ MALFORMED = [
     ("a.txt", b"a\n" + b"SECRET " * 20 + b"\nb\n", 2, "limit is 50"),
     ("a.txt", b"a\n" + b"SECRET " * 99 + b"\nb\n", 2, "over 300"),
     ("a.csv", b"id,text\n1,a\n2,SECRET, too\n3,b\n", 3, "3 cells"),
-    ("a.tsv", b'id\ttext\n1\ta\n2\t"SECRET" he said\n3\tb\n', 3, "unquoted-tsv"),
+    ("a.csv", b'id,text\n1,a\n2,"SECRET" he said\n3,b\n', 3, "stray quotation mark"),
+    ("a.json", b'[{"text": "a"},\n"SECRET",\n{"text": "b"}]', 2, "not a JSON object"),
+    ("a.json", b'[{"text": "a"},\n{"text": "SECRET\xe9"},\n{"text": "b"}]', 2, "--encoding"),
 ]
 
 

@@ -1,0 +1,185 @@
+"""Finds the files that the inputs name, and says why any other is left out."""
+
+import glob
+import os
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+from pyarrow import fs
+
+from maskscore.corpus.files import File
+from maskscore.corpus.uris import Uri, shown
+from maskscore.errors import MaskscoreError, MaskscoreWarning
+
+_WILDCARD = re.compile(r"[*?[]")
+_MANIFESTS = ("_manifest.json", "_study.json")
+# A one-file output, its companions, and its parts while it is unfinished.
+_EXPORT = re.compile(
+    r"(.+\.(?:jsonl|csv|parquet))(?:\.manifest\.json|\.skipped\.ndjson|\.parts)?", re.I | re.S
+)
+_OF_A_RUN = re.compile(r"part-\d+-of-.*\.parquet|_.*")
+_DATASET_FILE = re.compile(r"dataset_info\.json|dataset_dict\.json|state\.json|cache-\w+\.arrow")
+_LOCK_FILE, _OUTPUT = "is an editor's lock file", "is an output of maskscore"
+_HIDDEN, _DATASET = "is hidden", "is bookkeeping of a saved dataset"
+
+
+class Listing:
+    """`output` is never read. Other outputs are read only where the inputs name nothing else."""
+
+    def __init__(self, names: list[str], output: Path | None, takes_any_ending: bool) -> None:
+        self.files: list[File] = []
+        self.left_out: dict[str, str] = {}  # each name's reason
+        self._output = shown(os.path.realpath(output)) if output else None
+        self._takes_any_ending = takes_any_ending
+        self._listings: dict[str, dict[str, File]] = {}  # of folders, by identity
+        self._walked: set[str] = set()
+        self._outputs: dict[str, bool] = {}
+        self._expected: set[str] = set()  # left out, to nobody's surprise
+
+        named = [file for name in names for file in self._expand(name)]
+        named = [file for file in named if not is_within(file, self._output)]
+        reasons = [self._why_no_input(file, file.beside) for file in named]
+        for file, reason in zip(named, reasons, strict=True):
+            if reason and (None in reasons or file.kind == "dangling link"):
+                self.leave_out(file.name, reason, is_expected=reason in (_LOCK_FILE, _DATASET))
+            elif file.kind == "folder":
+                self.files += sorted(self._walk(file), key=lambda inner: inner.path)
+            else:
+                self.files.append(file)
+
+    def leave_out(self, name: str, reason: str, is_expected: bool = False) -> None:
+        self.left_out[name] = reason
+        if is_expected:
+            self._expected.add(name)
+
+    def warn(self) -> None:
+        if names := [name for name in self.left_out if name not in self._expected]:
+            others = f", and {len(names) - 1:,} more" if len(names) > 1 else ""
+            warnings.warn(
+                f"Left out {names[0]}, which {self.left_out[names[0]]}{others}.",
+                MaskscoreWarning,
+                stacklevel=4,
+            )
+
+    def _expand(self, name: str) -> list[File]:
+        uri = Uri.parse(name)
+        if not _WILDCARD.search(uri.location if uri else name) or os.path.lexists(name):
+            if (file := File.at(name)).kind == "missing":
+                raise MaskscoreError(
+                    f"There is no file or folder {file.name!r:.200}. To score a text itself, use "
+                    "--text, or model.score."
+                )
+            return [file]
+        if uri:
+            found = list(self._matches(uri))
+        else:
+            found = list(map(File.at, sorted(glob.glob(os.path.expanduser(name), recursive=True))))
+        if not found:
+            raise MaskscoreError(f"No file matches {shown(name)!r:.200}.")
+        return found
+
+    def _matches(self, pattern: Uri) -> Iterator[File]:
+        location = _WILDCARD.split(pattern.location)[0].rpartition("/")[0]
+        root = File.at_uri(pattern._replace(location=location))
+        parts = PurePosixPath(pattern.location[len(location) :].lstrip("/")).parts
+        yield from sorted(self._match(root, parts), key=lambda file: file.path)
+
+    def _match(self, file: File, parts: tuple[str, ...]) -> Iterator[File]:
+        """As `glob` does on this machine."""
+        if not parts:
+            yield file
+        elif file.kind == "folder":
+            if parts[0] == "**":
+                yield from self._match(file, parts[1:])
+            for name, inner in self._children(file).items():
+                if PurePosixPath(name).match(parts[0]) and not name.startswith((".", "_")):
+                    yield from self._match(inner, parts if parts[0] == "**" else parts[1:])
+
+    def _children(self, folder: File) -> dict[str, File]:
+        if folder.identity in self._listings:
+            return self._listings[folder.identity]
+        with folder.reading():
+            if folder.system is None:
+                return {name: folder.join(name).looked_up() for name in os.listdir(folder.path)}
+            infos = folder.system.get_file_info(fs.FileSelector(folder.path, recursive=True))
+        # One listing of a store serves every folder below.
+        tree: dict[str, dict[str, File]] = defaultdict(dict, {folder.identity: {}})
+        for info in infos:
+            inner = folder.join(posixpath.relpath(info.path, folder.path)).looked_up(info)
+            tree[inner.join("..").identity][inner.base_name] = inner
+        self._listings |= tree
+        return tree[folder.identity]
+
+    def _walk(self, folder: File) -> Iterator[File]:
+        if folder.identity in self._walked:  # a link may lead back up
+            return
+        self._walked.add(folder.identity)
+        try:
+            children = self._children(folder)
+        except MaskscoreError as error:
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            return self.leave_out(folder.name, "may not be read")
+        absent = File("", "")
+        for name, file in sorted(children.items()):
+            if is_within(file, self._output):
+                continue
+            if name.startswith((".", "_")):
+                self.leave_out(file.name, _HIDDEN, is_expected=True)
+            elif reason := self._why_no_input(file, lambda name: children.get(name, absent)):
+                self.leave_out(file.name, reason, is_expected=file.kind != "dangling link")
+            elif file.kind == "folder":
+                yield from self._walk(file)
+            elif file.kind != "file":
+                self.leave_out(file.name, "is not a regular file")
+            elif file.format or self._takes_any_ending:
+                yield file
+            else:
+                self.leave_out(file.name, "has no known ending (name it, or set --format)")
+
+    def _why_no_input(self, file: File, beside: Callable[[str], File]) -> str | None:
+        name = file.base_name
+        if file.kind == "dangling link":
+            return "is a dangling link"
+        if file.kind == "pipe":
+            return None
+        if name.startswith("~$"):
+            return _LOCK_FILE
+        if _DATASET_FILE.fullmatch(name) and (
+            name == "dataset_dict.json" or beside("dataset_info.json").kind == "file"
+        ):
+            return _DATASET
+        if export := _EXPORT.fullmatch(name):
+            manifest = beside(f"{export[1]}.manifest.json")
+            if manifest.kind == "file" and _is_manifest(manifest):
+                return _OUTPUT
+        if file.kind == "folder" and self._is_output(file):
+            return _OUTPUT
+        return _OUTPUT if _OF_A_RUN.fullmatch(name) and self._is_output(file.join("..")) else None
+
+    def _is_output(self, folder: File) -> bool:
+        if (key := folder.identity) not in self._outputs:
+            listed = self._listings.get(key)
+            names = [name for name in _MANIFESTS if listed is None or name in listed]
+            self._outputs[key] = any(map(_is_manifest, map(folder.join, names)))
+        return self._outputs[key]
+
+
+def _is_manifest(file: File) -> bool:
+    try:
+        with file.open() as stream:
+            return b'"maskscore_format"' in stream.read(4096)
+    except MaskscoreError:  # as a rule, there is no such file
+        return False
+
+
+def is_within(file: File, output: str | None) -> bool:
+    """Whether it is part of the output with this identity."""
+    if output is None or not (identity := file.identity).startswith(output):
+        return False
+    first = identity[len(output) :].partition("/")[0]
+    return first in ("", ".parts", ".manifest.json", ".skipped.ndjson")

@@ -1,0 +1,52 @@
+"""Notices other formats in a file that would be read as plain text, and scored without a sign."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from maskscore.corpus.readers import Line
+from maskscore.corpus.settings import column_key
+from maskscore.errors import MaskscoreError
+
+_LOOKED_AT_LINES = 10
+_JSON = re.compile(r'\[\s*\{\s*"|\{\s*\n\s*"[^"\n]*"\s*:')
+_FASTA = re.compile(r">.*\n(?:[A-Z*-]{5,}|[a-z*-]{30,})\s*$", re.M)
+
+
+def only_plain(lines: Iterator[Line], name: str, column: str) -> Iterator[Line]:
+    head = list(islice(lines, _LOOKED_AT_LINES))
+    texts = [line.text.rstrip("\n") for line in head if line.text.strip()]
+    if texts and (format := _format_of(texts, column)):
+        raise MaskscoreError(
+            f"{name} would be read as plain text, but looks like {format}. Set --format {format}, "
+            "or --format text."
+        )
+    yield from head
+    yield from lines
+
+
+def _format_of(lines: list[str], column: str) -> str | None:
+    beginning = "\n".join(line[:1000] for line in lines[:3]).lstrip()
+    with suppress(ValueError, RecursionError):
+        if _JSON.match(beginning) or isinstance(json.loads(lines[0]), dict):
+            return "jsonl"
+    if _FASTA.match(beginning):
+        return "fasta"
+    # Tabs that only indent do not make a table.
+    is_tabbed = sum("\t" in line.strip() for line in lines) > max(1, len(lines) / 2)
+    if is_tabbed and len({line.count("\t") for line in lines}) == 1:
+        return "tsv"
+    for line in lines:
+        if "\t" in line.strip() and _is_header(line, "\t", column):
+            return "tsv"
+        # In prose, a space follows a comma.
+        if any(f"{mark} " not in line and _is_header(line, mark, column) for mark in ",;|"):
+            return "csv"
+    return None
+
+
+def _is_header(line: str, separator: str, column: str) -> bool:
+    names = [column_key(name.strip('"')) for name in line[:10_000].split(separator)]
+    return column in names and sum(map(bool, names)) > 1
