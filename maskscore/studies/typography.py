@@ -17,9 +17,12 @@ _ONE_FOR_ONE = str.maketrans(
 # Typed dashes, an ellipsis, the underscores that mark italics, and invisible characters.
 _RESIZED = re.compile(r"-{2,}|…|(?<!\w)_(?=[^\s_])|(?<=[^\s_])_(?!\w)|[\u00ad\u200b\ufeff]")
 _STAND_INS = {"-": "—", "…": "..."}
-# A speech of several paragraphs closes only in its last. An apostrophe opens and closes nothing.
+SAID = r"\b(?:said|says|asked|answered|replied|cried|shouted|exclaimed|whispered|muttered)\b"
+# A single mark closes after punctuation, or before ", she said". Any other is an apostrophe.
+_APOSTROPHE = rf"(?<![.,!?;—-])'(?!,\s(?:\w+\s)?{SAID})|'(?=\w)"
+# A speech of several paragraphs closes only in its last.
 _QUOTATION = re.compile(
-    r"""(?<!\w)"[^"]*"?|(?<![\w.,!?'])'(?=\w)(?:[^'"]|(?<![.,!?;—-])'|'(?=\w)){0,5000}+'"""
+    rf"""(?<!\w)"[^"]*"?|(?<![\w.,!?'])'(?=\w)(?:[^'"]|{_APOSTROPHE}){{0,5000}}+'"""
 )
 _PARAGRAPH_BREAK, _LINE_BREAK = re.compile(r"\n\s*\n"), re.compile(r"\n")
 
@@ -55,8 +58,3 @@ def is_quoted(text: str) -> np.ndarray:
             inside[quotation.start() : quotation.end()] = True
         start = end
     return inside
-
-
-def has_quotation(fragment: str) -> bool:
-    """A sample may begin inside a speech, and so hold its closing mark alone."""
-    return '"' in fragment.translate(_ONE_FOR_ONE) or bool(is_quoted(fragment).any())

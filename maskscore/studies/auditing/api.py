@@ -17,8 +17,7 @@ from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.corpus.documents import Reader
 from maskscore.corpus.settings import Shard
 from maskscore.errors import MaskscoreError
-from maskscore.studies import typography
-from maskscore.studies.auditing import estimate
+from maskscore.studies.auditing import census, estimate
 from maskscore.studies.auditing.passages import SIDES, write_passages
 from maskscore.studies.auditing.report import write_report
 from maskscore.studies.auditing.tables import Tables, Thresholds, passages_file, scores_folder
@@ -196,7 +195,7 @@ def _samples(
                 "model": side,
                 "chain": chain,
                 "text": text,
-                "dialogue": typography.has_quotation(text),
+                "dialogue": census.sample_has_dialogue(text),
             }
             for chain, text in enumerate(drawn.texts)
         ]

@@ -1,6 +1,5 @@
 """A corpus as one table of passages and their words, which both models then score."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -18,18 +17,10 @@ from maskscore.studies.auditing.words import shared_words
 from maskscore.studies.corpora import author_key
 
 SIDES = ("base", "full")
-CENSUS = ("dialogue", "several_characters", "he_and_she")
-_PERSONS = {
-    "he": {"he", "him", "his", "himself"},
-    "she": {"she", "her", "hers", "herself"},
-    "I": {"i", "me", "my", "myself"},
-    "you": {"you", "your", "yours", "yourself"},
-}
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(("passage", "document", "row", "start", "end"), pa.int64()),
         **dict.fromkeys(("source", "author", "title", "voice", "text"), pa.string()),
-        **dict.fromkeys(CENSUS, pa.bool_()),
         **dict.fromkeys((f"{side}_tokens" for side in SIDES), pa.int64()),
         "spans": pa.list_(pa.list_(pa.int32())),  # of `text`
         "words": pa.list_(pa.string()),
@@ -38,13 +29,6 @@ _SCHEMA = pa.schema(
     }
 )
 _AT_ONCE = 1024
-
-
-def _census(text: str, is_quoted: np.ndarray) -> dict[str, bool]:
-    words = set(re.findall(r"\w+", text.lower()))
-    persons = {person for person, forms in _PERSONS.items() if forms & words}
-    found = bool(is_quoted.any()), len(persons) > 1, {"he", "she"} <= persons
-    return dict(zip(CENSUS, found, strict=True))
 
 
 def _cut(
@@ -81,7 +65,6 @@ def _with_words(passage: dict[str, Any], offsets: Sequence[np.ndarray]) -> dict[
     return passage | {
         "start": passage["starts"][0],
         "end": passage["ends"][-1],
-        **_census(text, passage["quoted"]),
         **{f"{side}_tokens": len(each) for side, each in zip(SIDES, offsets, strict=True)},
         "spans": spans.tolist(),
         "words": words,

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from maskscore.errors import MaskscoreError, first_line
-from maskscore.studies.auditing import statistics
-from maskscore.studies.auditing.passages import CENSUS, SIDES
+from maskscore.studies.auditing import census, statistics
+from maskscore.studies.auditing.census import CENSUS
+from maskscore.studies.auditing.passages import SIDES
 from maskscore.studies.intervals import interval
 from maskscore.studies.workspace import Workspace
 
@@ -41,7 +42,7 @@ class Tables:
     """Each is written as NAME.parquet, and can then be queried under its name."""
 
     def __init__(self, space: Workspace, corpora: Iterable[str]) -> None:
-        self._space = space
+        self._space, self._corpora = space, list(corpora)
         spill, threads = str(space.work / ".spill"), min(os.cpu_count() or 1, _MOST_THREADS)
         self._database = duckdb.connect(
             config={"memory_limit": _MEMORY, "temp_directory": spill, "threads": threads}
@@ -196,6 +197,12 @@ class Tables:
         )
 
     def _passages(self, authors: int) -> None:
+        counted = (
+            batch.append_column("corpus", pa.repeat(name, len(batch)))
+            for name in self._corpora
+            for batch in census.of_passages(passages_file(self._space, name))
+        )
+        self._database.register("counted", pa.Table.from_batches(counted))
         # The mean of a few words is mostly chance, so headings and scraps get no rank.
         self.write(
             "passages",
@@ -210,8 +217,9 @@ class Tables:
             )
             select corpus, if(is_ranked, place, null) as rank, passage, document, source, "row",
                 start, "end", author, title, ranked.words, gain, total_gain,
-                {", ".join(CENSUS)}, text
-            from ranked join prepared using (corpus, passage) order by corpus, rank, passage""",
+                {", ".join(f"counted.{name}" for name in CENSUS)}, text
+            from ranked join prepared using (corpus, passage) join counted using (corpus, passage)
+            order by corpus, rank, passage""",
         )
         self.write(
             "best",
