@@ -36,6 +36,10 @@ def echoes(
         str | None,
         Option(metavar="URL", help="An OpenAI-compatible server, which is sent the stories."),
     ] = None,
+    api_key_env: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The variable with its key. For OpenAI: OPENAI_API_KEY."),
+    ] = None,
     local_judge: Annotated[
         bool, Option("--local-judge", help="With --server, still judge on this machine.")
     ] = False,
@@ -89,6 +93,7 @@ def echoes(
         model=model,
         judge=judge,
         server=server,
+        api_key_env=api_key_env,
         local_judge=local_judge,
         draws=draws,
         segment_words=segment_words,
@@ -108,5 +113,5 @@ def echoes(
     if not dry_run:
         output.show(result.table("stories").drop_columns("prompt").to_pylist())
         if unreadable := sum(result.table("segments")["unreadable"].to_pylist()):
-            output.notify(f"{unreadable:,} judgements were unreadable, and count for neither side.")
+            output.notify(f"{unreadable:,} judgements are missing, and count for neither side.")
         output.notify(f"The report is {path / result.report.name}.")

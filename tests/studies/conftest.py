@@ -4,6 +4,8 @@ import random
 import pytest
 
 import maskscore
+from maskscore import studies
+from tests.studies.chat_server import KEY, OPTIONS, STORY, serving
 from tests.support import tiny
 
 SUBJECTS = ("miller", "judge", "sailor", "widow", "clerk", "farmer", "doctor", "child")
@@ -30,3 +32,24 @@ def two_models():
     """With different vocabularies."""
     pairs = tiny.make("bert", layers=1), tiny.make("roberta", layers=1)
     return [maskscore.load(m, tokenizer=t, device="cpu", precision="exact") for m, t in pairs]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    def run(**options):
+        corpus = {"mine": [{"text": STORY}]}
+        return studies.echoes(
+            corpus,
+            tmp_path / "out",
+            server=server.url,
+            **OPTIONS | {"api_key_env": "MY_KEY"} | options,
+        )
+
+    return run

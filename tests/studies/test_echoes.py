@@ -4,9 +4,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,69 +12,11 @@ import torch
 from maskscore import MaskscoreError, studies
 from maskscore.studies.echoing import local
 from maskscore.studies.echoing.questions import Judgement
+from tests.studies.chat_server import KEY, STORY, scores
 from tests.studies.conftest import write_records
 from tests.studies.test_audit import Page
 
-KEY = "sk-not-a-real-key"
-STORY = "The cat sat down <script>. A comet ate the town. The cat sat still there."
-OPTIONS = {"model": "m", "draws": 4, "segment_words": 6, "retries": 0, "prompt": "A cat."}
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server, message = self.server, body["messages"][0]["content"]
-        with server.lock:
-            server.seen.append(self.headers["Authorization"])
-            server.busy += 1
-            server.busiest, count = max(server.busiest, server.busy), len(server.seen)
-        time.sleep(server.delay)
-        if "yes or no" in message:
-            text = server.verdict(message.partition("Passage:")[2], count)
-        else:
-            text = server.tale(body["seed"])
-        reply, status = {"choices": [{"message": {"content": text}}]}, 200
-        if server.fails(count):
-            reply, status = {"error": {"message": self.headers["Authorization"]}}, 500
-        with server.lock:
-            server.busy -= 1
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("retry-after-ms", "1")
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.lock, server.seen, server.busy, server.busiest = threading.Lock(), [], 0, 0
-        server.verdict = lambda passage, count: "**Yes.**" if "cat" in passage else "No it does not"
-        server.tale = "Tale {} of the old bakery.".format
-        server.fails, server.delay = lambda count: False, 0.005
-        server.handle_error = lambda *arguments: None
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def run(server, tmp_path):
-    def run(**options):
-        corpus = {"mine": [{"text": STORY}]}
-        return studies.echoes(corpus, tmp_path / "out", server=server.url, **OPTIONS | options)
-
-    return run
-
-
-def scores(result):
-    return result.table("segments")["score"].to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -202,13 +141,13 @@ def test_the_local_writer_and_a_real_server(tmp_path):
         "--port",
         str(port),
     ]
-    with subprocess.Popen([sys.executable, *command, "--device", "cpu"]) as serving:
+    with subprocess.Popen([sys.executable, *command, "--device", "cpu"]) as process:
         try:
             url = f"http://127.0.0.1:{port}/v1"
             there = studies.echoes(
                 corpus, tmp_path / "there", server=url, local_judge=True, retries=20, **options
             )
         finally:
-            serving.kill()
+            process.kill()
     for result in (here, there):
         assert all(result.table("continuations")["text"].to_pylist()) and None not in scores(result)

@@ -1,6 +1,8 @@
 """`echoes`: from stories to their Sui Generis scores, tables and a report."""
 
 import os
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,12 +20,13 @@ from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import named
 from maskscore.studies.echoing import local, results
 from maskscore.studies.echoing.questions import Answers, Judgement
+from maskscore.studies.echoing.replies import Unusable
 from maskscore.studies.echoing.score import sui_generis
 from maskscore.studies.echoing.server import Server
 from maskscore.studies.echoing.stories import Story, read_stories
 from maskscore.studies.workspace import Workspace
 
-_UNREADABLE_AT_FIRST = 50
+_UNUSABLE_AT_FIRST = 50
 
 
 @dataclass(frozen=True)
@@ -65,44 +68,67 @@ class _Run:
         """In order, and none twice. A judgement that awaits its text holds the question."""
         self.unwritten: dict = {}
         self.unjudged: dict = {}
-        self._is_proven = False  # that the judge can be read
+        self._has_text = self._has_verdict = False
         for story, drawn in self.drawn():
             for each in drawn:
                 text = each.question if each.text is None else each.text
                 if each.text is None:
                     self.unwritten[each.question] = None
+                else:
+                    self._has_text = True
                 for segment, verdict in zip(
                     story.segments[each.prefix :], each.verdicts, strict=True
                 ):
                     if verdict is None:
                         self.unjudged[segment, text] = None
                     else:
-                        self._is_proven = True
+                        self._has_verdict = True
 
     def _ask(
-        self, who: Any, ask: Callable, questions: list, doing: str, progress: Progress
-    ) -> None:
-        readable: list[bool] = []
-        with progress_bar(progress, len(questions), doing, "answers") as advance:
+        self, who: Any, ask: Callable, questions: list, is_proven: bool, advance: Callable
+    ) -> Counter[str]:
+        """Returns why answers were unusable. One who has never given another is soon stopped."""
+        causes, lock = Counter[str](), threading.Lock()
 
-            def keep(question: tuple, answer: str | bool | None) -> None:
-                if answer is not None:
+        def keep(question: Any, answer: str | bool | Unusable) -> None:
+            nonlocal is_proven
+            with lock:
+                if isinstance(answer, Unusable):
+                    causes[answer.cause] += 1
+                else:
                     self._answers.put(who.name, question, answer)
-                readable.append(answer is not None)
+                    is_proven = True
                 advance(1)
-                if len(readable) == _UNREADABLE_AT_FIRST and not (any(readable) or self._is_proven):
-                    raise MaskscoreError(
-                        f"{who.name} answers neither yes nor no. Choose another --judge."
-                    )
+                if not is_proven and causes.total() == _UNUSABLE_AT_FIRST:
+                    raise _useless(who.name, causes)
 
-            ask(questions, keep)
+        ask(questions, keep)
+        return causes
 
-    def finish(self, progress: Progress) -> None:
+    def finish(self, progress: Progress, notify: Callable[[str], None]) -> None:
         if self.unwritten:
-            self._ask(self._writer, self._writer.write, [*self.unwritten], "Writing", progress)
+            writer, questions = self._writer, [*self.unwritten]
+            with progress_bar(progress, len(questions), "Writing", "answers") as advance:
+                causes = self._ask(writer, writer.write, questions, self._has_text, advance)
             self._find_open_questions()
-        questions = [Judgement(*each) for each in self.unjudged]
-        self._ask(self._judge, self._judge.judge, questions, "Judging", progress)
+            if not self._has_text:
+                raise _useless(writer.name, causes)
+            if causes:
+                notify(f"Draws with no continuation count for neither side: {_listed(causes)}.")
+        questions = [Judgement(*each) for each in self.unjudged if isinstance(each[1], str)]
+        with progress_bar(progress, len(questions), "Judging", "answers") as advance:
+            self._ask(self._judge, self._judge.judge, questions, self._has_verdict, advance)
+
+
+def _listed(causes: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
+
+
+def _useless(name: str, causes: Counter[str]) -> MaskscoreError:
+    return MaskscoreError(
+        f"{name} gave no usable answer: {_listed(causes)}. Choose another model, or leave out a "
+        "story that it refuses."
+    )
 
 
 def echoes(
@@ -114,6 +140,7 @@ def echoes(
     model: str | None = None,
     judge: str | None = None,
     server: str | None = None,
+    api_key_env: str | None = None,
     local_judge: bool = False,
     draws: int = 20,
     segment_words: int = 50,
@@ -135,7 +162,8 @@ def echoes(
     corpora: stories by group, as a mapping of names to inputs, or paths that may be NAME=PATH.
     prompt: for the stories that have no column of that name.
     server: an OpenAI-compatible URL. Without one, `model` and `judge` run on this machine.
-    notify: is told how much work there is before it starts.
+    api_key_env: the variable that holds the server's key. For OpenAI alone, OPENAI_API_KEY.
+    notify: is told how much work there is before it starts, and what had to be left out.
     """
     sui_generis([1], decay, floor)  # checks them
     drawing = (
@@ -143,22 +171,24 @@ def echoes(
         check_integer("max_tokens", max_tokens, 8, 100_000),
         check_integer("seed", seed, 0, 2**63 - 1),
     )
-    limits = (
-        check_integer("concurrency", concurrency, 1, 256),
-        check_integer("retries", retries, 0, 100),
-        check_number("timeout", timeout, 0.01, 86400),
-    )
+    asking: dict[str, Any] = {
+        "concurrency": check_integer("concurrency", concurrency, 1, 256),
+        "retries": check_integer("retries", retries, 0, 100),
+        "timeout": check_number("timeout", timeout, 0.01, 86400),
+        "key_variable": api_key_env,
+        "notify": notify,
+    }
     if server and not model:
         raise MaskscoreError("Name the server's model with --model.")
     place = find_device(device)
     writer = (
-        Server(server, model, *limits)
+        Server(server, model, **asking)
         if server and model
         else local.LocalWriter(model or local.WRITER, place)
     )
     arbiter: Server | local.LocalJudge = local.LocalJudge(judge or local.JUDGE, place)
     if server and model and not local_judge:
-        arbiter = Server(server, judge or model, *limits)
+        arbiter = Server(server, judge or model, **asking)
     check_integer("segment_words", segment_words, 5, 200)
     stories = read_stories(named(corpora), Reader(**reading), prompt, group, segment_words)
 
@@ -175,7 +205,7 @@ def echoes(
             if not dry_run:
                 if judgements and isinstance(arbiter, local.LocalJudge):
                     arbiter.chance(Judgement("A test.", "A test."))  # fails before the writing
-                run.finish(progress)
+                run.finish(progress, notify)
                 facts = {
                     "writer": model or local.WRITER,
                     "judge": arbiter.name.partition(" at http")[0],

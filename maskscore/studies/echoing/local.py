@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maskscore.checkpoint.automodel import from_pretrained, longest_window, quietly
 from maskscore.errors import MaskscoreError
+from maskscore.studies.echoing import replies
 from maskscore.studies.echoing.questions import Continuation, Judgement, Keep
 
 WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -40,8 +41,10 @@ class _Local:
         if is_chat:
             turn = [{"role": "user", "content": turns[0]}]
             text = self._tokenizer.apply_chat_template(
-                turn, add_generation_prompt=True, tokenize=False
+                turn, add_generation_prompt=True, tokenize=False, enable_thinking=False
             )
+            if replies.opens_reasoning(text):
+                text += "\n</think>\n\n"
         return self._tokenizer(
             text + "".join(turns[1:]), add_special_tokens=not is_chat, verbose=False
         ).input_ids
@@ -65,7 +68,7 @@ class LocalWriter(_Local):
             batches += [(ids, alike[i : i + size]) for i in range(0, len(alike), size)]
         for ids, batch in batches:
             for question, text in zip(batch, self._draw(ids, batch[0], len(batch)), strict=True):
-                keep(question, text)
+                keep(question, replies.as_continuation(text))
 
     def _draw(self, start: list[int], question: Continuation, count: int) -> list[str]:
         ids = torch.tensor([start], device=self._device)
@@ -163,4 +166,4 @@ class LocalJudge(_Local):
         for question in questions:
             chance = self.chance(question)
             least = _LEAST_YES if self._entailment is None else _LEAST_ENTAILMENT
-            keep(question, None if math.isnan(chance) else chance > least)
+            keep(question, replies.UNREADABLE if math.isnan(chance) else chance > least)

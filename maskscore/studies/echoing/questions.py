@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from maskscore.errors import MaskscoreError
 from maskscore.studies.corpora import digest
+from maskscore.studies.echoing import replies
 
 
 class Continuation(NamedTuple):
@@ -41,11 +42,18 @@ class Judgement(NamedTuple):
         )
 
 
-Keep = Callable[[Any, Any], None]  # takes a question and its answer, which is None if unreadable
+Keep = Callable[[Any, Any], None]  # takes a question and its answer, which may be Unusable
+
+
+def _key(who: str, question: Continuation | Judgement) -> str:
+    return digest(who, *question, *["checked"] * isinstance(question, Continuation))
 
 
 class Answers:
-    """Each is saved as it arrives, under a digest of who was asked what."""
+    """Each is saved as it arrives, under a digest of who was asked what.
+
+    Earlier releases saved any reply as a continuation, so a checked one has a digest of its own.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -54,6 +62,8 @@ class Answers:
             self._database.execute(
                 "create table if not exists answers (key text primary key, value)"
             )
+            texts = self._database.execute("select value from answers where value like '%think%'")
+            self._holds_reasoning = any(replies.has_reasoning(text) for (text,) in texts)
 
     @contextmanager
     def _using(self) -> Iterator[None]:
@@ -65,15 +75,28 @@ class Answers:
                 f"Cannot use {self._path} ({error}). Mend that, and run again."
             ) from error
 
-    def get(self, who: str, question: tuple) -> Any:
+    def _find(self, key: str) -> Any:
         with self._using():
             sql = "select value from answers where key = ?"
-            found = self._database.execute(sql, [digest(who, *question)]).fetchone()
+            found = self._database.execute(sql, [key]).fetchone()
         return found and json.loads(found[0])
 
-    def put(self, who: str, question: tuple, answer: str | bool) -> None:
+    def get(self, who: str, question: Continuation | Judgement) -> Any:
+        found = self._find(_key(who, question))
+        if found is None and isinstance(question, Continuation):
+            unchecked = self._find(digest(who, *question))
+            return unchecked if unchecked and self._is_sound(unchecked, question) else None
+        return found
+
+    def _is_sound(self, text: str, question: Continuation) -> bool:
+        # Where some replies hold reasoning, one that was cut off may be reasoning with no tag.
+        if self._holds_reasoning and not replies.is_finished(text):
+            return False
+        return replies.as_continuation(text) == text and not replies.is_stub(text, question.tokens)
+
+    def put(self, who: str, question: Continuation | Judgement, answer: str | bool) -> None:
         with self._using():
-            row = digest(who, *question), json.dumps(answer)
+            row = _key(who, question), json.dumps(answer)
             self._database.execute("insert or replace into answers values (?, ?)", row)
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ class Drawn(NamedTuple):
 
 
 def _segment(index: int, drawn: list[Drawn], decay: float, floor: float) -> dict[str, Any]:
-    """An unreadable judgement is in no share, and a prefix with no other leaves no score."""
+    """A missing judgement is in no share, and a prefix with no other leaves no score."""
     judged = [(each, each.verdicts[index - each.prefix]) for each in drawn if each.prefix <= index]
     shares: list[Any] = []
     for _, own in groupby(judged, lambda pair: pair[0].prefix):
@@ -85,7 +85,7 @@ def write(
             {"segment": index + 1, "text": text, **_segment(index, drawn, decay, floor)}
             for index, text in enumerate(story.segments)
         ]
-        from_prompt = [each.text or "" for each in drawn if not each.prefix]
+        from_prompt = [each.text for each in drawn if each.text and not each.prefix]
         parts = {
             "segments": segments,
             "continuations": [each.row for each in drawn],
