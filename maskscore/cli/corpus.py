@@ -71,11 +71,6 @@ def show_status(inputs: list[str], path: Path | None) -> None:
     if output.wants_table(None):
         print(printable(repr(result)))
     else:
-        averages = {
-            name: getattr(result, name) if result.tokens else None
-            for name in ("pseudo_perplexity", "accuracy")
-        }
-        figures = {k: v for k, v in vars(result).items() if k != "tokens_per_second"}
-        output.write_records([figures | averages], None)
+        output.write_records([result.to_record()], None)
     if result.missing:
         raise Exit(1)

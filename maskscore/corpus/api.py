@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from maskscore.arguments import check_choice
-from maskscore.corpus import export
-from maskscore.corpus.folder import Folder
+from maskscore.corpus import export, manifest
+from maskscore.corpus.folder import Folder, local_path
 from maskscore.corpus.job import Job
 from maskscore.corpus.meter import Meter
+from maskscore.corpus.parts import State
 from maskscore.corpus.run import Pass, run_into
 from maskscore.corpus.settings import Settings, Shard
 from maskscore.corpus.sinks import StandardOutput
@@ -56,6 +57,10 @@ def score_corpus(
         raise MaskscoreError("model must come from maskscore.load.")
     check_choice("on_error", on_error, ("stop", "skip"))
     words = words or ("tokenizer" if by == "word" and not words_column else None)
+    path = None if output is None or os.fspath(output) == "-" else local_path(output)
+    folder = None if path is None else _folder_of(path)
+    if folder and window is None and (stored := manifest.read(folder)).get("begun_in_format") == 1:
+        window = stored["settings"]["window"]  # some models had another default
     # This checks the options, and fills in their defaults.
     empty = model.score("", masking=masking, words=[] if words_column else words, window=window)
     settings = Settings(
@@ -76,7 +81,6 @@ def score_corpus(
         no_text=bool(no_text),
     )
     own = Shard.parse(shard)
-    path = None if output is None or os.fspath(output) == "-" else _local(output)
     is_one_file = path is not None and export.is_one_file(path)
     if ray and (path is None or shard is not None):
         raise MaskscoreError(
@@ -91,46 +95,57 @@ def score_corpus(
         if tokens and path.suffix.lower() == ".csv":
             raise MaskscoreError("CSV cannot hold lists. Use --by token, or another output.")
 
-    job = Job.of(find_inputs(inputs, settings, path).sources, settings, on_error == "skip")
+    job = Job.of(find_inputs(inputs, settings, path), settings, on_error == "skip")
     is_sized = all(source.size or source.is_repeatable for source in job.sources)
     total = sum(source.size for source in job.sources) if is_sized else 0
-    if path is None:
+    if path is None or folder is None:
         with closing(Meter(progress, total)) as meter:
             return _to_standard_output(model, job, own, meter)
 
-    folder = Folder(export.parts_folder(path) if is_one_file else path)
     if ray:
         from maskscore.corpus.on_ray import run_on_ray
 
         rate = run_on_ray(folder, model, job, None if ray is True else ray, workers, progress)
     else:
-        with folder.claim(own, job.manifest(model, own.count)) as manifest:
-            job.kept = manifest["kept"]
-            with closing(Meter(progress, total)) as meter:
-                run_into(folder, model, job, own, meter, lambda: None)
+        with closing(Meter(progress, total)) as meter:
+            run_into(folder, model, job, own, meter, lambda: None)
         rate = meter.rate
-    folder.list_skipped()
-    result = replace(folder.status(), tokens_per_second=rate or None)
-    if is_one_file and not result.missing:
-        export.export(folder, path)
-    return result
+    with folder.alone(wait=True):
+        state, result = _status(folder)
+        state.list_skipped(folder)
+    if result.missing and own.count == 1:
+        raise MaskscoreError(
+            f"{folder.path} is not whole: {'; '.join(result.missing)}. Run the same command again."
+        )
+    if is_one_file:
+        export.export(folder, state, path)
+    return replace(result, tokens_per_second=rate or None)
 
 
 def _to_standard_output(model: Model, job: Job, shard: Shard, meter: Meter) -> CorpusScore:
-    one = Pass(model, job, shard, {}, StandardOutput())
-    one.run(meter, None, lambda: None)
-    return CorpusScore(*one.totals, job.settings.window, (), meter.rate or None)
+    one = Pass(model, job, shard, State([]), StandardOutput())
+    one.run(meter, lambda: None)
+    return CorpusScore(
+        **vars(one.totals),
+        window=job.settings.window,
+        left_out=job.left_out,
+        tokens_per_second=meter.rate or None,
+    )
 
 
-def _local(output: str | os.PathLike) -> Path:
-    if "://" in os.fspath(output):
-        raise MaskscoreError(
-            "The output needs locks and renames, so it cannot be a URI. Use a path."
-        )
-    return Path(output).expanduser()
+def _folder_of(path: Path) -> Folder:
+    return Folder(export.parts_folder(path) if export.is_one_file(path) else path)
+
+
+def _status(folder: Folder) -> tuple[State, CorpusScore]:
+    if not (stored := manifest.read(folder)):
+        raise MaskscoreError(f"{folder.path} holds no run of maskscore.")
+    state = State.read(folder, stored["run"])
+    return state, manifest.figures(stored, state.totals, state.missing(stored["shards"]))
 
 
 def corpus_status(output: str | os.PathLike) -> CorpusScore:
-    """The merged figures of an output folder. `missing` names what is left to do."""
-    path = _local(output)
-    return Folder(export.parts_folder(path) if export.is_one_file(path) else path).status()
+    """The merged figures of an output, a folder or a file. `missing` names what is left to do."""
+    if (path := local_path(output)).is_file() and export.is_one_file(path):
+        return export.figures(path)
+    return _status(_folder_of(path))[1]

@@ -10,8 +10,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from maskscore.corpus.folder import MANIFEST, SKIPPED, Folder
+from maskscore.corpus import manifest
+from maskscore.corpus.folder import MANIFEST, Folder, read_record
+from maskscore.corpus.parts import SKIPPED, State
 from maskscore.corpus.sinks import json_lines
+from maskscore.corpus.summary import CorpusScore, Totals
 from maskscore.errors import MaskscoreError
 
 SUFFIXES = (".jsonl", ".csv", ".parquet")
@@ -66,15 +69,27 @@ def _write(file: IO[bytes], suffix: str, schema: pa.Schema, groups: Iterator[pa.
         text.detach()
 
 
-def export(folder: Folder, path: Path) -> None:
-    paths = [part for parts in folder.state().parts.values() for part in parts]
+def export(folder: Folder, state: State, path: Path) -> None:
+    paths = [part.path for part in state.parts]
     tables = map(pq.ParquetFile, paths)
     groups = (t.read_row_group(i) for t in tables for i in range(t.num_row_groups))
-    with folder.writing(), (folder.work / "export.tmp").open("wb") as file:
+    folder.drop_drafts(path.name)
+    with folder.replacing(path) as draft, draft.open("wb") as file:
         _write(file, path.suffix.lower(), pq.read_schema(paths[0]).remove_metadata(), groups)
         check_is_free(path)
+        folder.note(totals=vars(state.totals))  # the receipts go with the parts
         for name, companion in _companions(path).items():
             if (folder.path / name).exists():
                 shutil.copyfile(folder.path / name, companion)
-        folder.publish(file, path)
     shutil.rmtree(folder.path)
+
+
+def figures(path: Path) -> CorpusScore:
+    """Of a run that has been exported to `path`."""
+    try:
+        stored = read_record(_companions(path)[MANIFEST])
+    except FileNotFoundError:
+        raise MaskscoreError(f"{path} has no manifest of maskscore beside it.") from None
+    if "totals" not in stored:
+        raise MaskscoreError(f"{path} is whole, but format 1 kept no figures for a single file.")
+    return manifest.figures(stored, Totals(**stored["totals"]))

@@ -1,32 +1,37 @@
-"""A corpus, how to score it, and what its manifest says."""
+"""A corpus and how to score it, and the check that what was scored of it has not changed."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from importlib.metadata import distributions
-from typing import Any
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
-from maskscore.corpus import kept, splitting
-from maskscore.corpus.folder import FORMAT
-from maskscore.corpus.pieces import Piece, pieces
+import pyarrow as pa
+
+from maskscore.corpus import kept, rows, splitting
+from maskscore.corpus.pieces import Mark, Piece, pieces
 from maskscore.corpus.settings import Settings
-from maskscore.corpus.sources import Source
-from maskscore.errors import MaskscoreWarning
-from maskscore.model import Model
+from maskscore.corpus.sources import Inputs, Source
+from maskscore.errors import MaskscoreError, MaskscoreWarning
 
 _PEEKED_SOURCES = 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     sources: list[Source]
+    left_out: dict[str, str]
     settings: Settings
     kept: kept.Kept
     skips_errors: bool
+    columns: Sequence[str] = tuple(rows.FIGURES)  # of a text's row
+    run: str | None = None  # as in the manifest
+    is_of_format_1: bool = False
 
     @classmethod
-    def of(cls, sources: list[Source], settings: Settings, skips_errors: bool) -> "Job":
+    def of(cls, inputs: Inputs, settings: Settings, skips_errors: bool) -> "Job":
         """Looks ahead, for the types of kept columns and for likely mistakes."""
+        sources = inputs.sources
         columns, wrapped = kept.names(sources, settings), []
         types = kept.infer(columns, sources, settings)
         for source in sources[:: -(-len(sources) // _PEEKED_SOURCES)]:
@@ -42,27 +47,37 @@ class Job:
                 MaskscoreWarning,
                 stacklevel=3,
             )
-        return cls(sources, settings, types, skips_errors)
+        return cls(sources, inputs.left_out, settings, types, skips_errors)
 
-    def pieces(self, source: Source) -> Iterator[Piece]:
-        return pieces(source, self.settings, self.kept)
+    @property
+    def schema(self) -> pa.Schema:
+        return rows.schema(self.settings, self.kept, self.columns)
 
-    def manifest(self, model: Model, shards: int) -> dict[str, Any]:
-        return {
-            "maskscore_format": FORMAT,
-            "model": {name: getattr(model, name) for name in ("name", "revision", "fingerprint")},
-            "settings": {
-                "precision": model.precision,
-                **asdict(self.settings),
-                "keep": list(self.settings.keep),
-            },
-            "kept": self.kept,
-            "shards": shards,
-            "arithmetic": [str(model.backend)],
-            "versions": [
-                f"{name} {found.version}"
-                for name in ("maskscore", "sentencex")[: 1 + self.settings.splits_prose]
-                for found in distributions(name=name)
-            ],
-            "inputs": [source.name for source in self.sources],
-        }
+    def pieces(self, source: Source, marks: Collection[Mark]) -> Iterator[Piece]:
+        """Stops with an error at the first of the stored `marks` that the source does not meet."""
+        waiting = sorted(marks, reverse=True)
+        for piece in pieces(source, self.settings, self.kept):
+            while waiting and waiting[-1].pieces == piece.mark.pieces:
+                if (mark := waiting.pop()) != piece.mark:
+                    raise self._changed(source, f"it differs at or before row {mark.row}")
+            yield piece
+        if waiting:
+            raise self._changed(source, f"it ends before row {waiting[0].row}")
+
+    def verify(self, marks: Mapping[str, Collection[Mark]]) -> None:
+        """Reads all that was scored. A stream can only be checked as the run goes."""
+        if gone := marks.keys() - {source.name for source in self.sources}:
+            raise MaskscoreError(
+                f"{min(gone)} was scored into this output, and is not among the inputs. Give the "
+                "same inputs, or choose a new output."
+            )
+        for source in self.sources:
+            if source.is_repeatable and (own := marks.get(source.name)):
+                deque(islice(self.pieces(source, own), max(own).pieces), 0)
+
+    def _changed(self, source: Source, how: str) -> MaskscoreError:
+        other = ", or this version reads it differently (see CHANGELOG.md)" * self.is_of_format_1
+        return MaskscoreError(
+            f"{source.name} has changed since it was scored{other}: {how}. Restore it, or choose "
+            "a new output."
+        )

@@ -4,11 +4,14 @@ A shard that Ray starts again after its worker died resumes from its parts, like
 """
 
 import logging
+import math
 import os
 import pickle
+import re
 import time
+import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,13 +22,17 @@ import torch
 from maskscore.arguments import check_integer
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
+from maskscore.corpus.manifest import claim
 from maskscore.corpus.meter import Meter
-from maskscore.corpus.run import run_into, verify
+from maskscore.corpus.parts import State
+from maskscore.corpus.run import run_into
 from maskscore.corpus.settings import MOST_SHARDS, Shard
-from maskscore.errors import MaskscoreError, first_line
+from maskscore.errors import MaskscoreError, MaskscoreWarning, first_line
 from maskscore.model import Model
 
 _LOOK_SECONDS = 1.0
+_START_SECONDS = 120.0  # after which workers that have not begun are reported
+_RESTARTS = 3  # of each worker
 
 
 class _Stopped(Exception):
@@ -60,9 +67,9 @@ class _Worker:
                 raise MaskscoreError(
                     f"A worker cannot see {folder.path}. Use a shared file system."
                 )
-            model = pickle.loads(self._model)
-            with folder.claim(shard, self._job.manifest(model, shard.count)):
-                run_into(folder, model, self._job, shard, meter, check)
+            with folder.writing():
+                (folder.work / f"{shard.index}.begun").touch()
+            run_into(folder, pickle.loads(self._model), self._job, shard, meter, check)
         except MaskscoreError as error:
             return str(error)
         except _Stopped:
@@ -108,6 +115,10 @@ def _share_out(ray: Any, model: Model, workers: int | None) -> tuple[int, dict[s
     wants_gpus = str(model.requested_device) != "cpu"
     gpus = int(sum(node.get("GPU", 0) for node in nodes)) if wants_gpus else 0
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU")]
+    if not (gpus or cores):
+        raise MaskscoreError(
+            "The Ray cluster has no room: no machine offers a CPU or GPU. Add one."
+        )
     most = min(gpus or sum(cores), MOST_SHARDS)
     count = check_integer("On this cluster, workers", workers or gpus or len(cores), 1, most)
     if gpus:
@@ -115,13 +126,44 @@ def _share_out(ray: Any, model: Model, workers: int | None) -> tuple[int, dict[s
     return count, {"num_cpus": max(min(cores) // -(-count // len(cores)), 1)}
 
 
-def _watch(folder: Folder, count: int, meter: Meter) -> None:
-    reports = [path.read_text().split() for path in folder.work.glob("*.progress")]
-    if len(reports) == count:
-        position = sum(float(report[0]) for report in reports) / count
-        meter.begin_at(position)
-        meter.move_to(position)
-        meter.count(sum(int(report[1]) for report in reports) - meter.tokens)
+def _warn_if_full(ray: Any, count: int, resources: dict[str, int]) -> None:
+    kind, each = ("GPU", 1) if "num_gpus" in resources else ("CPU", resources["num_cpus"])
+    if (free := ray.available_resources().get(kind, 0)) < count * each:
+        warnings.warn(
+            f"The Ray cluster has no room for all workers: they need {count * each} {kind}s, and "
+            f"{free:g} are free. The run waits for room. See `ray status`.",
+            MaskscoreWarning,
+            stacklevel=4,
+        )
+
+
+def _watch(results: Future, folder: Folder, count: int, meter: Meter) -> None:
+    warn_at = time.monotonic() + _START_SECONDS
+    while not wait([results], _LOOK_SECONDS).done:
+        waiting = count - len([*folder.work.glob("*.begun")])
+        if waiting and time.monotonic() > warn_at:
+            warn_at = math.inf
+            warnings.warn(
+                f"{waiting} of {count} shards still wait for a worker. The Ray "
+                "cluster may have no room. See `ray status`.",
+                MaskscoreWarning,
+                stacklevel=4,
+            )
+        reports = [path.read_text().split() for path in folder.work.glob("*.progress")]
+        if len(reports) == count:
+            position = sum(float(report[0]) for report in reports) / count
+            meter.begin_at(position)
+            meter.move_to(position)
+            meter.count(sum(int(report[1]) for report in reports) - meter.tokens)
+
+
+def _lost(error: Exception) -> MaskscoreError:
+    cause = " ".join(str(error).split())[-500:]  # Ray's last words name it
+    return MaskscoreError(
+        f"A worker failed, or died more than {_RESTARTS} times, which most often means too little "
+        "memory. What was saved is kept: lower --workers or --window, and run again. Ray says: "
+        f"{cause}"
+    )
 
 
 def run_on_ray(
@@ -135,15 +177,18 @@ def run_on_ray(
     """Returns the tokens a second."""
     if not all(source.file and source.is_repeatable for source in job.sources):
         raise MaskscoreError("Ray's workers read the inputs themselves. Give files, not a stream.")
+    if re.fullmatch(r"(cuda:)?0*[1-9]\d*", str(model.requested_device)):
+        raise MaskscoreError(
+            f"Ray shows each worker its own GPU as cuda:0, so device cannot be "
+            f"{model.requested_device}. Use cuda, and choose GPUs with CUDA_VISIBLE_DEVICES."
+        )
     folder = Folder(folder.path.resolve())
     with _cluster(address) as ray:
         count, resources = _share_out(ray, model, workers)
-        manifest = job.manifest(model, count)
-        manifest["arithmetic"] = []  # the workers add their own
-        with folder.claim(None, manifest) as stored, ThreadPoolExecutor(1) as pool:
-            job.kept, before = stored["kept"], folder.state()
-            verify(job, before.frontiers)
-            for old in folder.work.glob("*.progress"):
+        with claim(folder, model, job, None, count) as job, ThreadPoolExecutor(1) as pool:
+            before = State.read(folder, job.run).totals.tokens
+            _warn_if_full(ray, count, resources)
+            for old in (*folder.work.glob("*.begun"), *folder.work.glob("*.progress")):
                 old.unlink()
             context = ray.data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
@@ -157,6 +202,8 @@ def run_on_ray(
                 batch_size=None,
                 fn_constructor_args=arguments,
                 compute=ray.data.ActorPoolStrategy(size=count, max_tasks_in_flight_per_actor=1),
+                max_restarts=_RESTARTS,
+                max_task_retries=_RESTARTS,
                 **resources,
             )
             started, driver = time.monotonic(), folder.work / "driver"
@@ -164,11 +211,13 @@ def run_on_ray(
             results = pool.submit(shards.take_all)
             try:
                 with closing(Meter(show, sum(source.size for source in job.sources))) as meter:
-                    while not wait([results], _LOOK_SECONDS).done:
-                        _watch(folder, count, meter)
+                    _watch(results, folder, count, meter)
             finally:
                 driver.unlink()  # workers that still run save and stop
-            errors = [row["error"] for row in results.result() if row["error"]]
+            try:
+                errors = [row["error"] for row in results.result() if row["error"]]
+            except ray.exceptions.RayError as error:
+                raise _lost(error) from error
     if errors:
         raise MaskscoreError(errors[0])
-    return (folder.state().totals.tokens - before.totals.tokens) / (time.monotonic() - started)
+    return (State.read(folder, job.run).totals.tokens - before) / (time.monotonic() - started)

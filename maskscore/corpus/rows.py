@@ -14,6 +14,19 @@ from maskscore.results import Scores
 from maskscore.tables import to_arrow
 
 _STRING = pa.large_string()
+# Of a text's row, where each is the attribute of that name of its score. A folder keeps the
+# columns that it was begun with.
+FIGURES = {
+    "n_tokens": pa.int64(),
+    "pll": pa.float64(),
+    "n_correct": pa.int64(),
+    "n_unknown": pa.int64(),
+    "pseudo_perplexity": pa.float64(),
+    "known_pll": pa.float64(),
+    "n_known_correct": pa.int64(),
+    "n_characters": pa.int64(),
+    "n_unknown_characters": pa.int64(),
+}
 _UNIT = {
     "logprob": pa.float32(),
     "surprisal": pa.float32(),
@@ -31,12 +44,11 @@ _LISTS = {  # each with its column in the table by token
 _READABLE = ("text", "word", "token", "token_id", "predicted", "tokens", "token_ids")
 
 
-def schema(settings: Settings, kept: Kept) -> pa.Schema:
+def schema(settings: Settings, kept: Kept, figures: Sequence[str]) -> pa.Schema:
     whole = pa.int64()
     fields = {"source": _STRING, "row": whole, "start": whole, "end": whole}
     if settings.by == "text":
-        fields |= {"text": _STRING, "n_tokens": whole, "pll": pa.float64()}
-        fields |= {"n_correct": whole, "n_unknown": whole}
+        fields |= {"text": _STRING} | {name: FIGURES[name] for name in figures}
     else:
         fields |= {"text_start": whole, settings.by: _STRING, **_UNIT}
     if settings.by == "token":
@@ -68,8 +80,19 @@ def _units(pieces: Sequence[Piece], scores: Scores, by: str) -> dict[str, pa.Arr
     return columns | {"owner": owners, "start": starts + shift, "end": ends + shift}
 
 
+def _per_text(scores: Scores, name: str) -> pa.Array:
+    values = getattr(scores, name)
+    if not isinstance(values, np.ndarray):  # an average, which `scores` gives over all its texts
+        values = [getattr(score, name) for score in scores]
+    return pa.array(values, FIGURES[name], from_pandas=True)  # NaN becomes null
+
+
 def table(
-    pieces: Sequence[Piece], scores: Scores, settings: Settings, fields: pa.Schema
+    pieces: Sequence[Piece],
+    scores: Scores,
+    settings: Settings,
+    figures: Sequence[str],
+    fields: pa.Schema,
 ) -> pa.Table:
     per_piece = {
         "source": [piece.source for piece in pieces],
@@ -77,9 +100,7 @@ def table(
         "start" if settings.by == "text" else "text_start": [piece.start for piece in pieces],
     }
     if settings.by == "text":
-        columns = {
-            name: getattr(scores, name) for name in ("n_tokens", "pll", "n_correct", "n_unknown")
-        }
+        columns = {name: _per_text(scores, name) for name in figures}
         columns["end"] = [piece.start + len(piece.written) for piece in pieces]
         columns["text"] = [piece.text for piece in pieces]
         if settings.tokens:

@@ -3,14 +3,15 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 
-from maskscore.corpus import rows, selection
+from maskscore.corpus import rows
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
+from maskscore.corpus.manifest import claim
 from maskscore.corpus.meter import Meter
+from maskscore.corpus.parts import State
 from maskscore.corpus.pieces import Mark, Piece, place
-from maskscore.corpus.selection import Frontiers, Selection
+from maskscore.corpus.selection import Selection
 from maskscore.corpus.settings import Shard
 from maskscore.corpus.sinks import Parts, Sink
 from maskscore.corpus.stopping import Stops
@@ -18,28 +19,29 @@ from maskscore.corpus.summary import Totals
 from maskscore.engine.inputs import Text
 from maskscore.errors import MaskscoreError
 from maskscore.model import Model
-from maskscore.results import Scores, TextScore
+from maskscore.results import Scores
+from maskscore.text_score import TextScore
 
 _TOKENS_AT_ONCE = 1 << 15  # turned into rows
 _WAIT_SECONDS = 0.5  # for more rows to go with them
 
 
 class Pass:
-    """Pieces wait in order for their scores, so a saved mark never passes unsaved work."""
+    """Pieces wait in order for their scores, so a receipt lists them in order."""
 
-    def __init__(self, model: Model, job: Job, shard: Shard, frontiers: Frontiers, sink: Sink):
+    def __init__(self, model: Model, job: Job, shard: Shard, state: State, sink: Sink) -> None:
         self._model, self._job, self._shard = model, job, shard
-        self._frontiers, self._sink = frontiers, sink
-        self._schema = rows.schema(job.settings, job.kept)
-        self._marks: dict[str, Mark] = dict(frontiers.get(shard, {}))
-        self._waiting: deque[tuple[Piece, bool]] = deque()  # with whether it is ours
+        self._state, self._sink = state, sink
+        self._schema = job.schema
+        self._waiting: deque[Piece] = deque()
         self._words: deque[list | None] = deque()  # of texts that the model has just taken
-        self._finished: list[tuple[Piece, bool, TextScore | None]] = []
+        self._finished: list[tuple[Piece, TextScore | None]] = []
+        self._ends: dict[str, Mark] = {}
         self._stops, self._is_sound = Stops(), True
         self._held, self._handed_at, self._wanted = 0, time.monotonic(), 0
         self.totals = Totals()
 
-    def run(self, meter: Meter, was_wanted: int | None, check: Callable[[], None]) -> None:
+    def run(self, meter: Meter, check: Callable[[], None]) -> None:
         """`check` is called between batches, and may raise to stop the run."""
 
         def advance(characters: float) -> None:
@@ -57,39 +59,40 @@ class Pass:
                 for score in self._model.score_iter(
                     self._texts(meter), progress=advance, **options
                 ):
-                    self._finished.append((*self._waiting.popleft(), score))
+                    self._finished.append((self._waiting.popleft(), score))
                     self._release()
                     self._held += len(score.tokens) + 8
                     if self._held > _TOKENS_AT_ONCE:
                         self._hand_over(meter)
                 self._hand_over(meter)
-                if was_wanted != self._wanted or self._marks != self._frontiers.get(self._shard):
-                    self._sink.receipt.wanted = self._wanted
+                end = self._wanted, self._ends
+                if self.totals != Totals() or end != self._state.end(self._shard):
+                    self._sink.finish(*end)
             finally:
                 if self._is_sound:
                     self._hand_over(meter, is_last=True)
 
     def _texts(self, meter: Meter) -> Iterator[str]:
-        job, base = self._job, 0.0
+        job, state, base = self._job, self._state, 0.0
+        chosen = Selection(
+            job, self._shard, state, lambda text: len(self._model.tokenize(text).ids) > 0
+        )
         for source in job.sources:
-            chosen, piece = Selection(source.name, self._shard, self._frontiers, job.settings), None
-            position, size = base, source.size
-            for piece in selection.verified(source.name, job.pieces(source), self._frontiers):
+            chosen.begin(source.name)
+            position, size, reach = base, source.size, state.reach(source.name)
+            for piece in job.pieces(source, state.marks.get(source.name, ())):
+                self._ends[source.name] = piece.mark
                 is_wanted = chosen.is_wanted(piece)
                 is_ours = is_wanted and chosen.is_ours(piece)
                 self._wanted += is_wanted
                 # Every shard stops at a new fault: one that passed it would refuse the mended file.
-                if (
-                    piece.fault
-                    and not job.skips_errors
-                    and (is_ours or piece.mark.pieces > chosen.reach)
-                ):
+                if piece.fault and not job.skips_errors and (is_ours or piece.mark.pieces > reach):
                     where = place(piece.source, piece.mark.row, piece.line)
                     raise MaskscoreError(
                         f"{where}, {piece.fault}. Mend it, or use --on-error skip."
                     )
                 if is_ours:
-                    self._waiting.append((piece, True))
+                    self._waiting.append(piece)
                     meter.begin_at(position)
                 position = base + size * min(piece.share, 1)
                 if is_ours and piece.fault:
@@ -99,9 +102,6 @@ class Pass:
                     if piece.words is not None:
                         self._words.append(piece.words)
                     yield piece.text
-            if piece:
-                self._waiting.append((piece, False))
-                self._release()
             base += size
 
     def _own_words(self) -> Iterator[list | None]:
@@ -109,59 +109,32 @@ class Pass:
             yield self._words.popleft()
 
     def _release(self) -> None:
-        """Passes on what needs no score, once all before it have theirs."""
-        while self._waiting and (self._waiting[0][0].fault or not self._waiting[0][1]):
-            self._finished.append((*self._waiting.popleft(), None))
+        """Passes on malformed records, once all the texts before them have their scores."""
+        while self._waiting and self._waiting[0].fault:
+            self._finished.append((self._waiting.popleft(), None))
 
     def _hand_over(self, meter: Meter, is_last: bool = False) -> None:
         with self._stops.held():
             self._is_sound = False  # until the sink has it all
             finished, self._finished = self._finished, []
-            receipt = self._sink.receipt
-            scored = [(piece, score) for piece, _, score in finished if score is not None]
-            skipped = [
-                {"source": p.source, "row": p.mark.row, "line": p.line, "reason": p.fault}
-                for p, is_ours, _ in finished
-                if is_ours and p.fault
-            ]
-            scores = Scores([score for _, score in scored])
-            counts = (int(scores.n_correct.sum()), int(scores.n_unknown.sum()), len(skipped))
-            totals = Totals(
-                len(scores), int(scores.n_tokens.sum()), float(scores.pll.sum()), *counts
-            )
-            if scored:
-                pieces = [piece for piece, _ in scored]
-                self._sink.add(rows.table(pieces, scores, self._job.settings, self._schema))
+            pieces = [piece for piece, score in finished if score is not None]
+            scores = Scores([score for _, score in finished if score is not None])
+            totals = Totals.of(scores, skipped=len(finished) - len(scores))
+            if pieces:
+                job = self._job
+                self._sink.add(rows.table(pieces, scores, job.settings, job.columns, self._schema))
                 meter.count(totals.tokens)
-            for name, mark in {piece.source: piece.mark for piece, _, _ in finished}.items():
-                if mark != self._marks.get(name):
-                    receipt.marks[name] = self._marks[name] = mark
-            receipt.totals, self.totals = receipt.totals.plus(totals), self.totals.plus(totals)
-            receipt.skipped += skipped
+            self._sink.count((piece for piece, _ in finished), totals)
+            self.totals = Totals.sum([self.totals, totals])
             if is_last or self._sink.is_due():
                 self._sink.save()
             self._held, self._handed_at, self._is_sound = 0, time.monotonic(), True
 
 
-def verify(job: Job, frontiers: Frontiers) -> None:
-    """Reads all that was scored, before anything is added to it."""
-    selection.check_present(frontiers, (source.name for source in job.sources))
-    for source in job.sources:
-        if source.is_repeatable and (count := selection.reach(frontiers, source.name)):
-            deque(selection.verified(source.name, islice(job.pieces(source), count), frontiers), 0)
-
-
 def run_into(
     folder: Folder, model: Model, job: Job, shard: Shard, meter: Meter, check: Callable[[], None]
 ) -> None:
-    """For a shard that the caller has claimed."""
-    state = folder.state()
-    # A shard checks its own past as it goes, but others may be further on.
-    if set(state.frontiers) - {shard}:
-        verify(job, state.frontiers)
-    else:
-        selection.check_present(state.frontiers, (source.name for source in job.sources))
-    sink = Parts(
-        folder, shard, len(state.parts.get(shard, ())), rows.schema(job.settings, job.kept)
-    )
-    Pass(model, job, shard, state.frontiers, sink).run(meter, state.wanted.get(shard), check)
+    with claim(folder, model, job, shard.index, shard.count) as job:
+        state = State.read(folder, job.run)
+        sink = Parts(folder, job, shard, state.next_number(shard))
+        Pass(model, job, shard, state, sink).run(meter, check)

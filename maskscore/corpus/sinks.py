@@ -3,21 +3,29 @@
 import json
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from maskscore.corpus.folder import RECEIPT_KEY, Folder, Receipt
-from maskscore.corpus.pieces import place
+from maskscore.corpus.folder import Folder
+from maskscore.corpus.job import Job
+from maskscore.corpus.parts import part_name
+from maskscore.corpus.pieces import Mark, Piece, place
+from maskscore.corpus.receipts import RECEIPT_KEY, Place, Places, Receipt
 from maskscore.corpus.settings import Shard
+from maskscore.corpus.summary import Totals
 from maskscore.display import printable
 
 PART_SECONDS = 30.0
 _PART_BYTES = 1 << 28  # before compression
 _GROUP_BYTES = 1 << 22
+_HIDDEN_ON_A_TERMINAL = ("known_pll", "n_known_correct", "n_characters", "n_unknown_characters")
 
 
 class Sink:
@@ -25,25 +33,45 @@ class Sink:
 
     def __init__(self) -> None:
         self.receipt = Receipt()
+        self._places: dict[str, list[Place]] = defaultdict(list)
 
     def add(self, rows: pa.Table) -> None:
         raise NotImplementedError
+
+    def count(self, pieces: Iterable[Piece], totals: Totals) -> None:
+        """For the pieces of the rows just added, and the malformed records among them."""
+        receipt = self.receipt
+        receipt.totals = Totals.sum([receipt.totals, totals])
+        for piece in pieces:
+            source, row = piece.source, piece.mark.row
+            receipt.marks[source] = piece.mark
+            self._places[source].append((row, piece.start))
+            if piece.fault:
+                receipt.skipped.append(
+                    {"source": source, "row": row, "line": piece.line, "reason": piece.fault}
+                )
+
+    def finish(self, wanted: int, ends: dict[str, Mark]) -> None:
+        self.receipt.wanted, self.receipt.marks = wanted, ends
 
     def is_due(self) -> bool:
         return True
 
     def save(self) -> None:
         self.receipt = Receipt()
+        self._places.clear()
 
 
 class Parts(Sink):
-    def __init__(self, folder: Folder, shard: Shard, number: int, schema: pa.Schema) -> None:
+    def __init__(self, folder: Folder, job: Job, shard: Shard, number: int) -> None:
         super().__init__()
-        self._folder, self._shard, self._number, self._schema = folder, shard, number, schema
+        self._folder, self._job, self._shard, self._number = folder, job, shard, number
         self._open: tuple[IO[bytes], pq.ParquetWriter] | None = None
         self._group: list[pa.Table] = []
         self._group_bytes, self._bytes, self._saved_at = 0, 0, time.monotonic()
-        self._temporary = folder.work / f"{shard.index}-of-{shard.count}.tmp"
+        with folder.writing():
+            folder.drop_drafts(name := f"{shard.index}-of-{shard.count}")
+        self._temporary = folder.draft(name)
 
     def add(self, rows: pa.Table) -> None:
         self._group.append(rows)
@@ -65,20 +93,30 @@ class Parts(Sink):
             try:
                 if self._open is None:
                     file: IO[bytes] = self._temporary.open("wb", buffering=1 << 16)
-                    self._open = file, pq.ParquetWriter(file, self._schema, compression="zstd")
+                    self._open = file, pq.ParquetWriter(file, self._job.schema, compression="zstd")
                 file, writer = self._open
                 if self._group:
                     writer.write_table(pa.concat_tables(self._group))
                 self._group, self._group_bytes, self._bytes = [], 0, self._bytes + self._group_bytes
                 if is_last:
-                    writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(vars(self.receipt))})
+                    writer.add_key_value_metadata({RECEIPT_KEY: self._whole_receipt().to_json()})
                     writer.close()
-                    self._folder.publish(file, self._folder.part_path(self._shard, self._number))
+                    file.flush()
+                    final = self._folder.path / part_name(self._shard, self._number)
+                    self._folder.publish(self._temporary, final)
                     self._close()
             except OSError:
                 self._close()
                 self._temporary.unlink(missing_ok=True)
                 raise
+
+    def _whole_receipt(self) -> Receipt:
+        return replace(
+            self.receipt,
+            places={source: Places.of(own) for source, own in self._places.items()},
+            band=(0.0, self._job.settings.sample or 1.0),
+            run=self._job.run,
+        )
 
     def _close(self) -> None:
         for each in reversed(self._open or ()):
@@ -122,7 +160,8 @@ class StandardOutput(Sink):
             )
             return printable(text).replace("\n", "\\n")
 
-        names = sorted(rows.column_names, key=lambda name: name in ("text", "word", "token"))
+        names = [name for name in rows.column_names if name not in _HIDDEN_ON_A_TERMINAL]
+        names.sort(key=lambda name: name in ("text", "word", "token"))
         lines = [[cell(row[name]) for name in names] for row in rows.to_pylist()]
         if not self._widths:
             lines.insert(0, list(map(cell, names)))

@@ -1,54 +1,109 @@
 """A corpus run's figures."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from itertools import islice
+from typing import Any
 
-from maskscore.averages import perplexity
+from maskscore.averages import Sums
+from maskscore.results import Scores
+
+_NAMES_SHOWN = 3
 
 
-class Totals(NamedTuple):
+@dataclass(frozen=True)
+class Totals:
+    """Numbers that add up over parts. They are stored by name, and one that is not stored is 0."""
+
     texts: int = 0
     tokens: int = 0
     pll: float = 0.0
     n_correct: int = 0
     n_unknown: int = 0
-    skipped: int = 0
+    skipped: int = 0  # malformed records
+    mostly_unknown: int = 0  # texts
+    n_characters: int = 0
+    n_unknown_characters: int = 0
+    # The rest leave out the texts that are mostly unknown.
+    known_pll: float = 0.0
+    n_known: int = 0
+    n_known_correct: int = 0
+    n_known_characters: int = 0
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals._make(a + b for a, b in zip(self, other, strict=True))
+    @staticmethod
+    def of(scores: Scores, skipped: int) -> "Totals":
+        """Each field that is not given here is the sum of the array of that name in `scores`."""
+        given = {"texts": len(scores), "tokens": int(scores.n_tokens.sum()), "skipped": skipped}
+        given |= scores.sums._asdict()
+        others = [each.name for each in fields(Totals) if each.name not in given]
+        return Totals(**given, **{name: getattr(scores, name).sum().item() for name in others})
+
+    @staticmethod
+    def sum(many: Iterable["Totals"]) -> "Totals":
+        return Totals(*map(sum, zip(*(vars(each).values() for each in many), strict=True)))
 
 
-@dataclass(frozen=True, repr=False)
-class CorpusScore:
+@dataclass(frozen=True, repr=False, kw_only=True)
+class CorpusScore(Totals):
     """Over all that the output holds. The speed is of this call alone."""
 
-    texts: int
-    tokens: int
-    pll: float
-    n_correct: int
-    n_unknown: int
-    skipped: int  # malformed records
     window: int
     missing: tuple[str, ...] = ()  # empty once the run is whole
+    left_out: Mapping[str, str] = field(default_factory=dict, hash=False)  # files, and why
+    has_known_sums: bool = True  # a run that was begun in format 1 has none
     tokens_per_second: float | None = None
 
     @property
+    def _sums(self) -> Sums:
+        if self.has_known_sums:
+            return Sums._make(getattr(self, name) for name in Sums._fields)
+        return Sums(self.pll, self.tokens, self.n_correct)
+
+    @property
     def pseudo_perplexity(self) -> float:
-        return perplexity(self.pll, self.tokens)
+        return self._sums.pseudo_perplexity
 
     @property
     def accuracy(self) -> float:
-        return self.n_correct / self.tokens if self.tokens else math.nan
+        return self._sums.accuracy
+
+    @property
+    def bits_per_character(self) -> float:
+        return self._sums.bits_per_character
+
+    def to_record(self) -> dict[str, Any]:
+        """For JSON, which has no NaN."""
+        names = "pseudo_perplexity", "accuracy", "bits_per_character"
+        averages = {name: getattr(self, name) for name in names}
+        figures = {name: value for name, value in vars(self).items() if name != "tokens_per_second"}
+        return figures | {name: v if math.isfinite(v) else None for name, v in averages.items()}
 
     def __repr__(self) -> str:
         parts = [f"{self.texts:,} texts", f"{self.tokens:,} tokens"]
-        if self.tokens:
+        if self._sums.n_known:
             parts += [f"pseudo-perplexity {self.pseudo_perplexity:.4g}"]
             parts += [f"accuracy {self.accuracy:.1%}", f"window {self.window}"]
-        parts += [f"{self.n_unknown:,} unknown tokens"] * bool(self.n_unknown)
         parts += [f"{self.skipped:,} records skipped"] * bool(self.skipped)
         if self.tokens_per_second:
             parts.append(f"{self.tokens_per_second:,.0f} tokens/s")
-        missing = f" Missing: {'; '.join(self.missing)}." if self.missing else ""
-        return f"{'So far: ' * bool(self.missing)}{', '.join(parts)}.{missing}"
+        sentences = [f"{'So far: ' * bool(self.missing)}{', '.join(parts)}"]
+        if self.n_unknown:
+            sentences.append(self._about_unknown())
+        if self.left_out:
+            sentences.append(self._about_left_out())
+        if self.missing:
+            sentences.append(f"Missing: {'; '.join(self.missing)}")
+        return ". ".join(sentences) + "."
+
+    def _about_unknown(self) -> str:
+        tokens = f"{self.n_unknown:,} unknown tokens"
+        if not self.has_known_sums:
+            return f"The averages are flattered by {tokens}, since the run was begun in format 1"
+        texts = f" and {self.mostly_unknown:,} mostly unknown texts" * bool(self.mostly_unknown)
+        return f"The averages leave out {tokens}{texts}"
+
+    def _about_left_out(self) -> str:
+        shown = [f"{name} {why}" for name, why in islice(self.left_out.items(), _NAMES_SHOWN)]
+        more = len(self.left_out) - len(shown)
+        return f"Not read: {'; '.join(shown + [f'and {more:,} more in the manifest'] * bool(more))}"

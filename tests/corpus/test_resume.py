@@ -217,5 +217,6 @@ def test_a_lost_or_damaged_part_is_noticed(scorer, corpus, out, small_parts):
     score_corpus(scorer, corpus, out)
     assert_each_once(out, scorer, TEXTS)
     first.unlink()
-    with pytest.raises(MaskscoreError, match=f"{first.name} is missing"):
-        score_corpus(scorer, corpus, out)
+    assert "some were deleted" in corpus_status(out).missing[0]
+    score_corpus(scorer, corpus, out)
+    assert_each_once(out, scorer, TEXTS)

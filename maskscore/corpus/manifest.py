@@ -1,0 +1,149 @@
+"""A corpus run's manifest: what it records, and the terms on which a run may add to its folder."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from importlib.metadata import distributions
+from typing import Any
+
+import xxhash
+
+from maskscore.corpus import format_1, matching
+from maskscore.corpus.folder import FORMAT, Folder
+from maskscore.corpus.job import Job
+from maskscore.corpus.parts import State
+from maskscore.corpus.settings import Settings
+from maskscore.corpus.summary import CorpusScore, Totals
+from maskscore.errors import MaskscoreError
+from maskscore.model import Model
+
+Manifest = dict[str, Any]
+
+
+def read(folder: Folder) -> Manifest:
+    """In today's format. Empty for a new folder."""
+    record = folder.record()
+    return format_1.upgraded(record) if record.get("maskscore_format") == 1 else record
+
+
+def figures(manifest: Manifest, totals: Totals, missing: tuple[str, ...] = ()) -> CorpusScore:
+    return CorpusScore(
+        **vars(totals),
+        window=manifest["settings"]["window"],
+        missing=missing,
+        left_out=manifest["left_out"],
+        has_known_sums=manifest["begun_in_format"] > 1,
+    )
+
+
+def _settings(model: Model, job: Job) -> dict[str, Any]:
+    return {"precision": model.precision, **asdict(job.settings)}
+
+
+def _new(model: Model, job: Job) -> Manifest:
+    decisive = json.dumps([model.fingerprint, _settings(model, job), job.kept, job.columns])
+    return {
+        "begun_in_format": FORMAT,
+        # Shards that begin together on machines without a common lock may each write a manifest.
+        "run": xxhash.xxh3_64_hexdigest(decisive.encode()),
+        "model": {name: getattr(model, name) for name in ("name", "revision", "fingerprint")}
+        | {"kind": "masked"},
+        "settings": _settings(model, job),
+        "columns": job.columns,
+        "kept": job.kept,
+        "arithmetic": [],
+        "versions": [],
+        "inputs": [],
+        "locations": {},
+    }
+
+
+def _check(folder: Folder, stored: Manifest, model: Model, job: Job) -> None:
+    if not model.has_fingerprint((old := stored["model"])["fingerprint"]):
+        at = f" at revision {old['revision']}" if old["revision"] else ""
+        raise MaskscoreError(
+            f"{folder.path} was scored by another model: {old['name']}{at}, whose weights or "
+            f"tokenizer differ from those of this {model.name}. Use that one, or choose a new "
+            "output."
+        )
+    # A setting that is newer than the folder had its default. A format may have to be named for
+    # a file that is met later, and the marks show whether the others still read the same.
+    before = json.loads(json.dumps(asdict(Settings()))) | stored["settings"]
+    folder.check_same("settings", before | {"format": job.settings.format}, _settings(model, job))
+    if added := job.kept.keys() - stored["kept"].keys():
+        raise MaskscoreError(
+            f"{folder.path} lacks the column {min(added)!r} of these inputs. Choose a new output."
+        )
+
+
+def _as_stored(folder: Folder, stored: Manifest, job: Job, scored: Collection[str]) -> Job:
+    """The job with the names, columns and draw that the folder was begun with."""
+    known = dict.fromkeys(stored["inputs"]) | stored["locations"]
+    return replace(
+        job,
+        sources=matching.with_stored_names(job.sources, folder.path, known, scored),
+        kept=stored["kept"],
+        columns=stored["columns"],
+        run=stored["run"],
+        is_of_format_1=stored["begun_in_format"] == 1,
+    )
+
+
+def _updated(folder: Folder, stored: Manifest, model: Model, job: Job, ran: bool) -> Manifest:
+    libraries = ("maskscore", "sentencex")[: 1 + job.settings.splits_prose]
+    used = {
+        "arithmetic": [str(model.backend)] if ran else [],
+        "versions": [f"{n} {each.version}" for n in libraries for each in distributions(name=n)],
+        "inputs": [source.name for source in job.sources],
+    }
+    return stored | {
+        "model": stored["model"] | {"fingerprint": model.fingerprint},
+        **{key: list(dict.fromkeys([*stored[key], *used[key]])) for key in used},
+        "locations": stored["locations"] | matching.locations(job.sources, folder.path),
+        "left_out": job.left_out,
+    }
+
+
+def _check_no_other_count(folder: Folder, count: int) -> None:
+    for path in folder.work.glob("*-of-*.lock"):
+        if (other := path.stem.rpartition("-")[2]) != str(count):
+            if not (lock := folder.try_lock(path)):
+                raise MaskscoreError(
+                    f"A run in {other} shards is writing to {folder.path}. Wait for it, or use "
+                    "the same number of shards."
+                )
+            lock.release()
+
+
+@contextmanager
+def claim(folder: Folder, model: Model, job: Job, index: int | None, count: int) -> Iterator[Job]:
+    """Holds one shard, and gives the job as the folder has it. Ray's driver has no `index`.
+
+    A run that is refused leaves the manifest as it was.
+    """
+    scored: Collection[str] = ()
+    if seen := read(folder):
+        # Before the lock, so that shards do not read their inputs one after another.
+        _check(folder, seen, model, job)
+        scored = marks = State.read(folder, seen["run"]).marks
+        _as_stored(folder, seen, job, scored).verify(marks)
+    with ExitStack() as held:
+        with folder.alone(wait=True):
+            stored = read(folder)
+            if stored and stored != seen:
+                _check(folder, stored, model, job)
+            job = _as_stored(folder, manifest := stored or _new(model, job), job, scored)
+            if manifest.get("shards") != count:
+                _check_no_other_count(folder, count)
+            name = f"{'ray' if index is None else index}-of-{count}"
+            if not (lock := folder.try_lock(folder.work / f"{name}.lock")):
+                raise MaskscoreError(
+                    f"Another run is already doing this work in {folder.path}. Wait for it, or "
+                    "give each run its own --shard."
+                )
+            held.callback(lock.release)
+            manifest = _updated(folder, manifest, model, job, ran=index is not None)
+            if (manifest := manifest | {"maskscore_format": FORMAT, "shards": count}) != stored:
+                folder.note(**manifest)
+        yield job
