@@ -21,9 +21,9 @@ def main(device: str) -> None:
     rows = 1 << (20 if device == "cuda" else 12)
     for length in (16, 512, 128):
         job = Job.of(model._tokenizer, PROSE, length, rows // length)
-        model.score(job.texts, spans=job.spans)
+        model.score(job.texts, masking="token", spans=job.spans)
         with torch.profiler.profile() as profile:
-            model.score(job.texts, spans=job.spans)
+            model.score(job.texts, masking="token", spans=job.spans)
         order = "self_device_time_total" if device == "cuda" else "self_cpu_time_total"
         print(f"Length {length}\n{profile.key_averages().table(sort_by=order, row_limit=14)}")
 

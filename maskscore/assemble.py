@@ -9,8 +9,11 @@ import numpy as np
 
 from maskscore.characters import count_characters
 from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.engine.blanks import Blanks, blank_pattern
+from maskscore.engine.candidates import Candidates
+from maskscore.engine.plan import ranges
 from maskscore.engine.runner import Fields
-from maskscore.engine.tokens import Tokens, blank_pattern
+from maskscore.engine.tokens import Tokens, running_total
 from maskscore.errors import MaskscoreWarning
 from maskscore.results import Fill, Tokenized
 from maskscore.text_score import TextScore
@@ -24,7 +27,7 @@ def _parts(tokens: Tokens) -> Iterator[slice]:
 
 def tokenized(tokens: Tokens, names: np.ndarray) -> Iterator[Tokenized]:
     assert tokens.offsets is not None
-    for part in _parts(tokens):
+    for part in (slice(*edges) for edges in pairwise(tokens.starts.tolist())):
         ids, words = tokens.ids[part], tokens.begins_word[part].cumsum() - 1
         yield Tokenized(ids, names[ids].tolist(), tokens.offsets[part], words)
 
@@ -32,7 +35,8 @@ def tokenized(tokens: Tokens, names: np.ndarray) -> Iterator[Tokenized]:
 def text_scores(
     chunks: Iterable[tuple[Tokens, Fields]],
     names: np.ndarray,
-    unknown_id: int,
+    tokenizer: Tokenizer,
+    candidates: Candidates | None,
     masking: str,
     window: int,
     with_words: bool,
@@ -40,7 +44,7 @@ def text_scores(
     warned = False
     for tokens, fields in chunks:
         ids = tokens.ids[tokens.scored]
-        unknown = ids == unknown_id
+        unknown = ids == tokenizer.unknown_id
         text_starts = tokens.starts[:-1].repeat(np.diff(tokens.scored_starts))
         columns: dict[str, Any] = {
             **fields,
@@ -53,6 +57,11 @@ def text_scores(
             "top_tokens": names[fields["top_ids"]] if "top_ids" in fields else None,
             "_word_labels": tokens.begins_word.cumsum()[tokens.scored] if with_words else None,
         }
+        if candidates is not None:
+            is_spaced = np.fromiter(map(tokenizer.is_spaced, ids.tolist()), bool)
+            _, columns["candidate_logprobs"] = candidates.place(
+                is_spaced, fields["candidate_logprobs"]
+            )
         characters, unknown_characters = count_characters(tokens, unknown)
         scores = [
             TextScore(
@@ -93,27 +102,43 @@ def fills(
     chunks: Iterable[tuple[Tokens, Fields]],
     names: np.ndarray,
     tokenizer: Tokenizer,
-    candidates: np.ndarray | None,
+    candidates: Candidates | None,
     top_k: int,
 ) -> Iterator[Fill]:
-    for tokens, fields in chunks:
+    for blanks, fields in chunks:
+        assert isinstance(blanks, Blanks) and blanks.texts
+        found = [
+            np.array([blank.span() for blank in blank_pattern(tokenizer).finditer(text)])
+            for text in blanks.texts
+        ]
         if candidates is None:
             ids, logprobs = fields["top_ids"], fields["top_logprobs"]
         else:
-            order = np.argsort(-fields["candidate_logprobs"], kind="stable")[:, :top_k]
-            ids, logprobs = (
-                candidates[order],
-                np.take_along_axis(fields["candidate_logprobs"], order, 1),
-            )
+            ids, logprobs = _ranked(blanks, fields["candidate_logprobs"], candidates, top_k)
         distinct, which = np.unique(ids, return_inverse=True)
         words = np.array(tokenizer.decode(distinct.tolist()), object)[which.reshape(ids.shape)]
-        for text, part in zip(tokens.texts or (), _parts(tokens), strict=True):
-            offsets = np.array([blank.span() for blank in blank_pattern(tokenizer).finditer(text)])
+        edges = pairwise(running_total([len(offsets) for offsets in found]).tolist())
+        for text, offsets, (start, stop) in zip(blanks.texts, found, edges, strict=True):
             yield Fill(
                 text,
                 offsets,
-                ids[part],
-                names[ids[part]].tolist(),
-                words[part].tolist(),
-                logprobs[part],
+                ids[start:stop],
+                names[ids[start:stop]].tolist(),
+                words[start:stop].tolist(),
+                logprobs[start:stop],
             )
+
+
+def _ranked(
+    blanks: Blanks, logprobs: np.ndarray, candidates: Candidates, top_k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """[blanks, top_k]: ids and log-probabilities, each from the sequence made for its filler."""
+    fillers, filler_of = candidates.fillers
+    firsts = blanks.scored_starts[: -1 : len(fillers)]
+    counts = np.diff(blanks.scored_starts)[:: len(fillers)]
+    rows = ranges(firsts, counts)[:, None] + counts.repeat(counts)[:, None] * filler_of
+    ids, logprobs = (
+        np.take_along_axis(each, rows, 0) for each in candidates.place(blanks.is_spaced, logprobs)
+    )
+    order = np.argsort(-logprobs, kind="stable")[:, :top_k]
+    return np.take_along_axis(ids, order, 1), np.take_along_axis(logprobs, order, 1)

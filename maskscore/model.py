@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -14,24 +15,28 @@ from maskscore.checkpoint.sources import Source, Stored, find_source, find_token
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
 from maskscore.engine.backend import Backend, find_device
+from maskscore.engine.blanks import blank_pattern, from_blanks
+from maskscore.engine.candidates import Candidates, check_candidates
 from maskscore.engine.engine import Engine
 from maskscore.engine.plan import AS_WRITTEN, MASKINGS, Plan, make_plan
 from maskscore.engine.precision import PROMISES
 from maskscore.engine.request import Request
 from maskscore.engine.runner import Fields
-from maskscore.engine.tokens import Tokens, blank_pattern, from_blanks, from_ids, from_texts
+from maskscore.engine.tokens import Tokens, from_ids, from_texts
+from maskscore.engine.windows import Windows
 from maskscore.errors import MaskscoreError
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import Progress, progress_bar
 from maskscore.results import Fill, Scores, Tokenized
+from maskscore.sampling.openings import from_prose
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
 from maskscore.sampling.sampler import Sampler
 from maskscore.sampling.samples import Samples
 from maskscore.text_score import TextScore
 
 Device = str | int | torch.device | None
-Candidates = Sequence[str | int] | None
-_DEFAULT_WINDOW = 512
+Choices = Sequence[str | int] | None
+SPECIAL_TOKENS = ("text", "context")
 _TOKENIZED_AT_ONCE = 1 << 20  # characters
 
 
@@ -75,8 +80,8 @@ class Model:
         self._names = self._tokenizer.names(weights.vocabulary)
         frame = self._tokenizer.opening + self._tokenizer.closing
         self._check_fit(np.array([self._tokenizer.mask_id, *frame]))
-        self._shortest_window = len(frame) + 1
-        if weights.longest_window < self._shortest_window:
+        self._windows = Windows.of(weights, self._tokenizer)
+        if self._windows.longest < self._windows.shortest:
             raise MaskscoreError(f"{self.name} has too few positions to hold a token.")
         self._weights_checksum = checksum([weights])
         self._engine = Engine(weights, self._tokenizer, self._device, precision)
@@ -117,7 +122,12 @@ class Model:
     @property
     def max_window(self) -> int:
         """The most tokens that the model takes at once, its special tokens included."""
-        return self._engine.longest_window
+        return self._windows.longest
+
+    @property
+    def default_window(self) -> int:
+        """`max_window` up to 512, or less where local attention makes longer ones unsound."""
+        return self._windows.default
 
     @property
     def vocabulary_size(self) -> int:
@@ -144,29 +154,32 @@ class Model:
         masking: str | None = None,
         words: Any = None,
         spans: Any = None,
+        special_tokens: str = "text",
         window: int | None = None,
         top_k: int = 0,
         entropy: bool = False,
-        candidates: Candidates = None,
+        candidates: Choices = None,
         progress: Progress = None,
     ) -> TextScore | Scores:
         """Hides each token in turn and predicts it. One string gives one `TextScore`.
 
-        masking: "token" (the default), "word_l2r" (the default with `words`), "word" or
-            "sentence_l2r".
+        masking: "token" (the default), "word_l2r" (the default with `words` or `spans`), "word"
+            or "sentence_l2r".
         words: "tokenizer", "whitespace", or (start, end) character spans, one list per text.
         spans: scores only the tokens that overlap these character spans, one list per text.
+        special_tokens: what a "[SEP]" in a text is: "text", or "context", which is not scored.
         window: the tokens that the model sees at once. Longer texts go through overlapping windows.
-        top_k, entropy, candidates: also return the best tokens, the entropy, and these tokens'
-            log-probabilities at each position.
+        top_k, entropy, candidates: also return the best tokens, the entropy, and the
+            log-probabilities of these texts or ids in each token's place.
         progress: None shows a bar for long work, on a terminal or in a notebook. A function is
             called with each amount of work done, in characters.
         """
+        masking = _masking(masking, words, spans)
         single = isinstance(texts, str)
         if single:
             texts, spans = [texts], [spans]  # type: ignore[list-item]
             words = words if words is None or isinstance(words, str) else [words]
-        texts = inputs.ordered("texts", texts, "a string or a list of strings")
+        texts = inputs.several_texts(texts, "a string or a list of strings")
         items = list(inputs.check_texts(texts, words, spans))
 
         # Texts with spans of their own are left to the plan, which merges within a chunk.
@@ -175,9 +188,16 @@ class Model:
             for index, item in enumerate(items)
         ]
         distinct = dict(zip(keys, items, strict=True))
-        request = self._request(top_k, entropy, candidates)
         scores = self._scores(
-            list(distinct.values()), self._tokenize, masking, words, window, request, progress
+            list(distinct.values()),
+            self._tokenizing(special_tokens),
+            masking=masking,
+            has_words=words is not None,
+            window=window,
+            top_k=top_k,
+            entropy=entropy,
+            candidates=candidates,
+            progress=progress,
         )
         by_key = dict(zip(distinct, scores, strict=True))
         return by_key[keys[0]] if single else Scores([by_key[key] for key in keys])
@@ -189,18 +209,25 @@ class Model:
         masking: str | None = None,
         words: Any = None,
         spans: Any = None,
+        special_tokens: str = "text",
         window: int | None = None,
         top_k: int = 0,
         entropy: bool = False,
-        candidates: Candidates = None,
+        candidates: Choices = None,
         progress: Progress = None,
     ) -> Iterator[TextScore]:
         """As `score`, but lazy, in order and in bounded memory. `words` and `spans` may stream."""
-        items = inputs.check_texts(
-            inputs.ordered("texts", texts, "an iterable of strings"), words, spans
+        return self._scores(
+            inputs.check_texts(inputs.several_texts(texts, "an iterable of strings"), words, spans),
+            self._tokenizing(special_tokens),
+            masking=_masking(masking, words, spans),
+            has_words=words is not None,
+            window=window,
+            top_k=top_k,
+            entropy=entropy,
+            candidates=candidates,
+            progress=progress,
         )
-        request = self._request(top_k, entropy, candidates)
-        return self._scores(items, self._tokenize, masking, words, window, request, progress)
 
     def score_ids(
         self,
@@ -212,7 +239,7 @@ class Model:
         window: int | None = None,
         top_k: int = 0,
         entropy: bool = False,
-        candidates: Candidates = None,
+        candidates: Choices = None,
         progress: Progress = None,
     ) -> Scores:
         """As `score`, for lists of ids without special tokens.
@@ -226,10 +253,18 @@ class Model:
         items = list(
             inputs.check_ids(sequences, positions, word_ids, self._tokenizer, len(self._names))
         )
-        request = self._request(top_k, entropy, candidates)
-        return Scores(
-            list(self._scores(items, from_ids, masking, word_ids, window, request, progress))
+        scores = self._scores(
+            items,
+            from_ids,
+            masking=_masking(masking, word_ids),
+            has_words=word_ids is not None,
+            window=window,
+            top_k=top_k,
+            entropy=entropy,
+            candidates=candidates,
+            progress=progress,
         )
+        return Scores(list(scores))
 
     @overload
     def fill(self, texts: str, top_k: int | None = 5, **options: Any) -> Fill: ...
@@ -240,19 +275,17 @@ class Model:
         texts: str | Iterable[str],
         top_k: int | None = 5,
         *,
-        candidates: Candidates = None,
+        candidates: Choices = None,
         window: int | None = None,
         progress: Progress = None,
     ) -> Fill | list[Fill]:
         """Predicts each `[MASK]`, or the model's own mask token, with the other blanks left open.
 
         top_k: how many choices to return; None for the whole distribution.
-        candidates: choose among these alone. Their probabilities are not renormalised.
+        candidates: choose among these texts or ids alone. Probabilities are not renormalised.
         """
         single = isinstance(texts, str)
-        many = (
-            [texts] if single else inputs.ordered("texts", texts, "a string or a list of strings")
-        )
+        many = [texts] if single else inputs.several_texts(texts, "a string or a list of strings")
         items = list(inputs.check_texts(many))
         for index, item in enumerate(items):
             if not blank_pattern(self._tokenizer).search(item.text):
@@ -261,15 +294,19 @@ class Model:
                 )
         vocabulary = len(self._names)
         top_k = vocabulary if top_k is None else check_integer("top_k", top_k, 1, vocabulary)
-        request = self._request(top_k if candidates is None else 0, False, candidates)
-        chunks = self._predict(
-            items,
-            lambda chunk: from_blanks(chunk, self._tokenizer),
-            *(AS_WRITTEN, self._window(window), request, progress),
-        )
-        found = list(
-            assemble.fills(chunks, self._names, self._tokenizer, request.candidates, top_k)
-        )
+        checked = self._candidates(candidates)
+
+        def tokenize(chunk: list[inputs.Text]) -> Tokens:
+            if checked is None:
+                return from_blanks(chunk, self._tokenizer)
+            blanks = from_blanks(chunk, self._tokenizer, checked.fillers[0])
+            checked.check_fit(blanks)
+            return blanks
+
+        request = Request(top_k) if checked is None else Request(candidates=checked.ids)
+        window = self._windows.check(window)
+        chunks = self._predict(items, tokenize, AS_WRITTEN, window, request, progress)
+        found = list(assemble.fills(chunks, self._names, self._tokenizer, checked, top_k))
         return found[0] if single else found
 
     def sample(
@@ -286,8 +323,8 @@ class Model:
         temperature: float = 1.0,
         top_k: int | None = None,
         top_p: float | None = None,
-        banned: Candidates = None,
-        allowed: Candidates = None,
+        banned: Choices = None,
+        allowed: Choices = None,
         max_punctuation: int | None = 3,
         method: str = "gibbs",
         seed: int | None = None,
@@ -296,8 +333,8 @@ class Model:
     ) -> Samples:
         """Runs `n` Gibbs chains. A step hides one free token and draws it anew.
 
-        length, start, template: begin with this many masks (21 by default), with a text, or with
-            a text in which only each `[MASK]` is free. The chains take a list's entries in turn.
+        length, start, template: begin with this many tokens of prose (21 by default), with a text,
+            or with one in which only each `[MASK]` is free. Chains take a list's entries in turn.
         sweeps: each is a step for every free token. Only the last state is kept, unless `burn_in`
             or `thin` asks for every `thin`-th state past the first `burn_in` sweeps.
         order: "random" (with replacement), "permutation" or "left_to_right".
@@ -320,42 +357,37 @@ class Model:
             method=method,
             seed=seed,
         )
+        if start is None and template is None and allowed is None:
+            starts = from_prose(starts, tokenizer, rules.seed)
         self._check_fit(np.concatenate([each.ids for each in starts]))
         sampler = Sampler(engine, tokenizer, starts, vocabulary, rules, method == "metropolis")
         return sampler.run(pll, progress)
 
     @overload
-    def tokenize(self, texts: str) -> Tokenized: ...  # type: ignore[overload-overlap]
+    def tokenize(self, texts: str, **options: Any) -> Tokenized: ...
     @overload
-    def tokenize(self, texts: Iterable[str]) -> list[Tokenized]: ...
-    def tokenize(self, texts: str | Iterable[str]) -> Tokenized | list[Tokenized]:
-        """The tokens that `score` would score, without running the model."""
+    def tokenize(self, texts: Iterable[str], **options: Any) -> list[Tokenized]: ...
+    def tokenize(  # type: ignore[misc]
+        self, texts: str | Iterable[str], *, special_tokens: str = "text"
+    ) -> Tokenized | list[Tokenized]:
+        """The tokens that `score` would give the model, without running it."""
         if isinstance(texts, str):
-            return self.tokenize([texts])[0]
-        many = inputs.ordered("texts", texts, "a string or a list of strings")
-        found: list[Tokenized] = []
+            return self.tokenize([texts], special_tokens=special_tokens)[0]
+        many = inputs.several_texts(texts, "a string or a list of strings")
+        tokenize, found = self._tokenizing(special_tokens), list[Tokenized]()
         for chunk in inputs.chunks(inputs.check_texts(many), _TOKENIZED_AT_ONCE):
-            tokens = self._tokenize(chunk)
+            tokens = tokenize(chunk)
             self._check_fit(tokens.ids)
             found += assemble.tokenized(tokens, self._names)
         return found
 
-    def _tokenize(self, chunk: list[inputs.Text]) -> Tokens:
-        return from_texts(chunk, self._tokenizer)
+    def _tokenizing(self, special_tokens: str) -> Callable[[list[inputs.Text]], Tokens]:
+        check_choice("special_tokens", special_tokens, SPECIAL_TOKENS)
+        with_specials = special_tokens == "context"
+        return partial(from_texts, tokenizer=self._tokenizer, with_specials=with_specials)
 
-    def _request(self, top_k: int, entropy: bool, candidates: Candidates) -> Request:
-        vocabulary = len(self._names)
-        return Request(
-            check_integer("top_k", top_k, 0, vocabulary),
-            bool(entropy),
-            None
-            if candidates is None
-            else inputs.check_candidates(candidates, self._tokenizer, vocabulary),
-        )
-
-    def _window(self, window: int | None) -> int:
-        window = min(self.max_window, _DEFAULT_WINDOW) if window is None else window
-        return check_integer("window", window, self._shortest_window, self.max_window)
+    def _candidates(self, given: Choices) -> Candidates | None:
+        return None if given is None else check_candidates(given, self._tokenizer, len(self._names))
 
     def _check_fit(self, ids: np.ndarray) -> None:
         """No id reaches the kernels without passing here."""
@@ -369,20 +401,22 @@ class Model:
         self,
         items: Iterable[inputs.Item],
         tokenize: Callable[[list[inputs.Item]], Tokens],
-        masking: str | None,
-        words: Any,
+        *,
+        masking: str,
+        has_words: bool,
         window: int | None,
-        request: Request,
+        top_k: int,
+        entropy: bool,
+        candidates: Choices,
         progress: Progress,
     ) -> Iterator[TextScore]:
-        if masking is None:
-            masking = "token" if words is None else "word_l2r"
-        check_choice("masking", masking, MASKINGS)
-        window = self._window(window)
+        window, checked = self._windows.check(window), self._candidates(candidates)
+        top_k = check_integer("top_k", top_k, 0, len(self._names))
+        request = Request(top_k, bool(entropy), None if checked is None else checked.ids)
         chunks = self._predict(items, tokenize, masking, window, request, progress)
-        with_words = masking != "token" or words is not None
+        with_words = masking != "token" or has_words
         return assemble.text_scores(
-            chunks, self._names, self._tokenizer.unknown_id, masking, window, with_words
+            chunks, self._names, self._tokenizer, checked, masking, window, with_words
         )
 
     def _predict(
@@ -403,3 +437,11 @@ class Model:
         chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size, total is None))
         with progress_bar(progress, total, "Scoring", "characters") as advance:
             yield from engine.predict(chunks, plan, request, advance)
+
+
+def _masking(masking: str | None, *parts: Any) -> str:
+    """Whoever names `parts` of a text wants their scores, which a word's pieces would give away."""
+    if masking is None:
+        return "token" if all(each is None for each in parts) else "word_l2r"
+    check_choice("masking", masking, MASKINGS)
+    return masking

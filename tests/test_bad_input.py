@@ -81,7 +81,8 @@ def test_a_stream_gives_its_results_up_to_the_bad_text(model):
 
 def test_special_tokens_in_a_text_stay_text(pair):
     text = "[MASK] [SEP] [CLS] [PAD] [UNK] <mask> <pad> <s> </s> <unk> a<mask>b"
-    score = maskscore.load(pair[0], tokenizer=pair[1], precision="exact").score(text)
+    model = maskscore.load(pair[0], tokenizer=pair[1], precision="exact")
+    score = model.score(text, window=tiny.LIMIT)
     assert not set(score.ids) & set(pair[1].all_special_ids)
     assert pair[1].decode(score.ids).replace(" ", "").lower() == text.replace(" ", "").lower()
     expected = oracle.distributions(*pair, score.ids.tolist(), window=tiny.LIMIT)

@@ -39,7 +39,7 @@ def test_every_token_is_within_the_promise(name, device):
             expected = oracle.logprobs(*pair, text, masking)
             np.testing.assert_allclose(score.logprobs, expected, rtol=0, atol=1e-3)
 
-    ends = model.score(LONG, spans=[(0, 1), (len(LONG) - 1, len(LONG))])
+    ends = model.score(LONG, spans=[(0, 1), (len(LONG) - 1, len(LONG))], masking="token")
     expected = oracle.logprobs(*pair, LONG, only=ends.positions)
     assert ends.positions[-1] > 512
     np.testing.assert_allclose(ends.logprobs, expected, rtol=0, atol=1e-3)
@@ -113,7 +113,7 @@ def test_other_families(name, text, device):
     texts, spans = [text[:40], text], [None, [(len(text) - 30, len(text))]]
     found = {
         precision: maskscore.load(name, device=device, precision=precision).score(
-            texts, spans=spans
+            texts, spans=spans, masking="token", window=512
         )
         for precision in ("exact", "standard")
     }

@@ -21,7 +21,8 @@ TEXT = tiny.TEXTS[0]
 
 def assert_right(source, pair, **options):
     model = maskscore.load(source, precision="exact", **options)
-    np.testing.assert_allclose(model.score(TEXT).logprobs, oracle.logprobs(*pair, TEXT), atol=1e-4)
+    score = model.score(TEXT, window=model.max_window)
+    np.testing.assert_allclose(score.logprobs, oracle.logprobs(*pair, TEXT), atol=1e-4)
     return model
 
 
@@ -130,6 +131,52 @@ def test_a_cached_model_needs_no_network(folder, bert, tmp_path, monkeypatch):
 
     (repository / "refs" / "main").write_text("b" * 40)  # workers stay on the parent's commit
     assert pickle.loads(pickle.dumps(model)).score(TEXT).pll == model.score(TEXT).pll
+
+
+def test_memory_and_a_folder_give_the_same_scores(family, tmp_path):
+    module, tokenizer = tiny.make(family)
+    for name, buffer in module.state_dict().items():
+        if name.endswith("inv_freq"):  # ESM-2's are not quite what its config would give
+            buffer *= 0.9
+    module.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    reloaded = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path)
+    models = [assert_right(source, (module, tokenizer)) for source in (tmp_path, reloaded)]
+    assert models[0].fingerprint == models[1].fingerprint
+
+
+def test_a_model_in_memory_gets_the_tokenizer_of_its_revision(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    repository, (module, tokenizer) = tmp_path / "models--some--model", tiny.make()
+
+    def commit(name, lower):
+        module.get_input_embeddings().weight.data += 0.1
+        folder = repository / "snapshots" / (name * 40)
+        module.save_pretrained(folder), tokenizer.save_pretrained(folder)
+        edit(folder / "tokenizer_config.json", do_lower_case=lower)
+
+    commit("a", lower=True), commit("b", lower=False)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("b" * 40)
+    old = transformers.AutoModelForMaskedLM.from_pretrained(
+        "some/model", revision="a" * 40, cache_dir=tmp_path, local_files_only=True
+    )
+    assert maskscore.load(old).tokenize("The").tokens == ["the"]
+
+    vars(old.config).pop("_commit_hash", None)  # which older transformers sets
+    old.get_input_embeddings().weight.data += 1  # as training would
+    with pytest.raises(MaskscoreError, match=r"which revision.*Pass tokenizer="):
+        maskscore.load(old)
+    commit("b", lower=True)
+    assert maskscore.load(old).tokenize("The").tokens == ["the"]
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_an_adapter_beside_the_weights_is_refused(folder, activation):
+    edit(folder / "config.json", hidden_act=activation)
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.raises(MaskscoreError, match="holds an adapter"):
+        maskscore.load(folder)
 
 
 def test_transformers_is_not_imported(folder):

@@ -33,7 +33,8 @@ def saved(pair, folder):
 
 def assert_right(model, pair, text=TEXT, masking="token"):
     expected = oracle.logprobs(*pair, text, masking, model.max_window)
-    np.testing.assert_allclose(model.score(text, masking=masking).logprobs, expected, atol=1e-4)
+    score = model.score(text, masking=masking, window=model.max_window)
+    np.testing.assert_allclose(score.logprobs, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +175,21 @@ def test_a_tokenizer_written_in_python(bert, tmp_path):
     assert slow.mask_token_id not in model.score("a [MASK]").ids
 
 
+@pytest.mark.parametrize("activation", ["gelu", "silu"], ids=["ours", "transformers"])
+def test_the_default_window_is_within_the_reach_of_local_attention(activation):
+    def load(**settings):
+        pair = tiny.make("modernbert", classifier_activation=activation, **settings)
+        return pair, maskscore.load(pair[0], tokenizer=pair[1], precision="exact")
+
+    pair, model = load(local_attention=20)
+    assert (model.default_window, model.max_window) == (11, tiny.LIMIT)
+    expected = oracle.logprobs(*pair, TEXT, window=11)
+    np.testing.assert_allclose(model.score(TEXT).logprobs, expected, atol=1e-4)
+    found = model.fill(TEXT.replace("table", "[MASK]", 1), candidates=["table"])
+    assert found.logprobs[0, 0] == pytest.approx(expected[10], abs=1e-4)
+    assert load(global_attn_every_n_layers=1)[1].default_window == tiny.LIMIT
+
+
 def test_local_attention_over_a_long_window_runs_in_fp32():
     pair = tiny.make("modernbert", width=256, heads=4)
     model, exact = (
@@ -181,9 +197,8 @@ def test_local_attention_over_a_long_window_runs_in_fp32():
         for p in ("fast", "exact")
     )
     texts = [TEXT, "the keys", "a", tiny.TEXTS[0]]
-    errors = [
-        a.logprobs - b.logprobs for a, b in zip(model.score(texts), exact.score(texts), strict=True)
-    ]
+    scores = (each.score(texts, window=tiny.LIMIT) for each in (model, exact))
+    errors = [a.logprobs - b.logprobs for a, b in zip(*scores, strict=True)]
     assert np.abs(np.concatenate(errors[::3])).max() < 1e-5
     assert PROMISES["fast"].is_kept(np.concatenate(errors[1:3]))
     assert model.backend.arithmetic in ("fp32", "int16, and past 6 tokens fp32")

@@ -28,7 +28,7 @@ def load(pair, precision):
 
 def errors(model, pair, texts, masking="token"):
     expected = [oracle.logprobs(*pair, text, masking, tiny.LIMIT) for text in texts]
-    actual = [score.logprobs for score in model.score(texts, masking=masking)]
+    actual = [score.logprobs for score in model.score(texts, masking=masking, window=tiny.LIMIT)]
     return np.concatenate(actual) - np.concatenate(expected)
 
 

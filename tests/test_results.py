@@ -28,7 +28,7 @@ def test_words_sum_their_pieces(model, bert):
 
 def test_whitespace_words_are_the_same_for_every_family(pair):
     score = maskscore.load(pair[0], tokenizer=pair[1], precision="exact").score(
-        TEXT, words="whitespace"
+        TEXT, words="whitespace", window=tiny.LIMIT
     )
     assert score.words().tokens == TEXT.split()
     labels = [len(TEXT[: start + 1].split()) for start, _ in score.offsets]

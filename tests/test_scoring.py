@@ -95,11 +95,12 @@ def test_every_field(model, bert):
     assert score.predicted_tokens == bert[1].convert_ids_to_tokens(score.predicted.tolist())
     assert np.array_equal(score.top_ids, np.argsort(-expected)[:, :3])
     assert score.top_tokens[:, 0].tolist() == score.predicted_tokens
-    chosen = [bert[1].vocab["keys"], 9, bert[1].vocab["table"]]
+    marks = ["##" * token.startswith("##") for token in score.tokens]
+    chosen = [[bert[1].vocab[f"{mark}keys"], 9, bert[1].vocab[f"{mark}table"]] for mark in marks]
     for actual, wanted in [
         (score.top_logprobs, -np.sort(-expected)[:, :3]),
         (score.entropy, -(np.exp(expected) * expected).sum(1)),
-        (score.candidate_logprobs, expected[:, chosen]),
+        (score.candidate_logprobs, np.take_along_axis(expected, np.array(chosen), 1)),
         (score.surprisal, -own / math.log(2)),
     ]:
         np.testing.assert_allclose(actual, wanted, atol=1e-4)
@@ -124,7 +125,7 @@ def test_identical_copies_are_computed_once(model, monkeypatch):
 
 def test_spans_choose_tokens_and_keep_their_context(model):
     whole = model.score(TEXT)
-    part = model.score(TEXT, spans=[(18, 20), (0, 8), (5, 6), (30, 30)])
+    part = model.score(TEXT, spans=[(18, 20), (0, 8), (5, 6), (30, 30)], masking="token")
     assert part.tokens == ["the", "keys", "cab", "##in"] and part.positions.tolist() == [0, 1, 4, 5]
     np.testing.assert_allclose(part.logprobs, whole.logprobs[part.positions], atol=1e-4)
     assert model.score([TEXT] * 3, spans=[[], None, [(0, 1)]]).n_tokens.tolist() == [0, 12, 1]
@@ -152,23 +153,24 @@ def test_score_iter_is_lazy_and_in_order(model):
     assert next(model.score_iter(itertools.repeat(""))).pll == 0
 
 
-@pytest.mark.parametrize("text", ["The [MASK] to the [MASK].", "[MASK]", "ca[MASK] [MASK] x"])
+@pytest.mark.parametrize("text", ["The [MASK] to the [MASK] .", "[MASK]", "ca[MASK] [MASK] x"])
 def test_fill(pair, device, text):
     model, tokenizer = load(pair, device), pair[1]
     ids = tokenizer(text.replace("[MASK]", tokenizer.mask_token)).input_ids
     blanks = [i for i, token in enumerate(ids) if token == tokenizer.mask_token_id]
     expected = oracle.predict(pair[0], [ids] * len(blanks), blanks)
 
-    whole, native = model.fill([text, text.replace("[MASK]", tokenizer.mask_token)], top_k=None)
+    texts = [text, text.replace("[MASK]", tokenizer.mask_token)]
+    whole, native = model.fill(texts, top_k=None, window=tiny.LIMIT)
     np.testing.assert_allclose(
         np.take_along_axis(expected, whole.ids, 1), whole.logprobs, atol=1e-4
     )
     np.testing.assert_allclose(whole.probabilities.sum(1), 1, atol=1e-4)
     assert np.array_equal(native.ids, whole.ids)
     assert [text[start:stop] for start, stop in whole.offsets] == ["[MASK]"] * len(blanks)
-    assert model.fill(text).tokens == [row[:5] for row in whole.tokens]
+    assert model.fill(text, window=tiny.LIMIT).tokens == [row[:5] for row in whole.tokens]
 
-    chosen = model.fill(text, candidates=[" keys", " table"])
+    chosen = model.fill(text, candidates=[" keys", " table"], window=tiny.LIMIT)
     assert sorted(chosen.words[0]) == ["keys", "table"] and (np.diff(chosen.logprobs) <= 0).all()
     np.testing.assert_allclose(
         np.take_along_axis(expected, chosen.ids, 1), chosen.logprobs, atol=1e-4

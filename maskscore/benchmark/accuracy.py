@@ -58,7 +58,7 @@ def check_on_texts(
 
     def score(precision: str) -> tuple[np.ndarray, str]:
         model = Model(source, device, precision, tokenizer)
-        scores = model.score(texts, spans=spans)
+        scores = model.score(texts, masking="token", spans=spans)
         return np.concatenate([each.logprobs for each in scores]), model.backend.arithmetic
 
     expected, checks = score("exact")[0], []

@@ -126,7 +126,7 @@ def time_engine(
 
     def scoring(length: int, tokens: int) -> Callable[[], np.ndarray]:
         job = Job.of(tokenizer, PROSE, length, tokens)
-        options = {"spans": job.spans, "window": length, "progress": False}
+        options = {"masking": "token", "spans": job.spans, "window": length, "progress": False}
         return lambda: np.concatenate([s.logprobs for s in model.score(job.texts, **options)])
 
     measured = []

@@ -163,6 +163,14 @@ class Foreign:
         return longest_window(self.module)
 
     @property
+    def sliding_window(self) -> int | None:
+        """How far its local attention sees each way, if it has ModernBERT's kind."""
+        config = self.module.config
+        width = getattr(config, "local_attention", None)
+        kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
+        return width // 2 if type(width) is int and "sliding_attention" in kinds else None
+
+    @property
     def contents(self) -> list[Any]:
         """All that decides its scores."""
         settings = self.module.config.to_diff_dict()

@@ -19,6 +19,14 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+ADAPTER_FILE = "adapter_config.json"
+
+
+def adapter_error(name: str) -> MaskscoreError:
+    return MaskscoreError(
+        f"{name} holds an adapter ({ADAPTER_FILE}), which its scores would ignore. Merge it into "
+        "the model with peft's merge_and_unload, and save that to a new folder."
+    )
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 
-from maskscore.checkpoint.files import weight_files, weights_entry
+from maskscore.checkpoint.files import ADAPTER_FILE, adapter_error, weight_files, weights_entry
 from maskscore.checkpoint.tokenizer_files import TOKENIZER_FILES, has_tokenizer, missing
 from maskscore.errors import MaskscoreError, Unimplemented, first_line
 
@@ -36,7 +36,7 @@ def has_tokenizer_settings(name: str, revision: str | None) -> bool:
     return hub.try_to_load_from_cache(name, "tokenizer_config.json", revision=revision) is not None
 
 
-def _has_weights(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     paths = weight_files(folder)
     return bool(paths) and all(path.is_file() for path in paths)
 
@@ -51,14 +51,23 @@ def _fetch_tokenizer(name: str, revision: str | None, files: list[str]) -> Path 
 def config_folder(name: str, revision: str | None) -> Path:
     """Its name is the commit."""
     with _asking_for(name, revision):
-        found = _cached(name, revision, "config.json")
-        return found or Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
+        if found := _cached(name, revision, "config.json"):
+            return found
+        if ADAPTER_FILE in hub.list_repo_files(name, revision=revision):
+            raise adapter_error(name)
+        return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
+
+
+def cached_snapshots(name: str) -> list[Path]:
+    """The folder of each commit whose config is in the cache."""
+    repository = Path(hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    return sorted(path.parent for path in repository.glob("snapshots/*/config.json"))
 
 
 def weights_folder(name: str, commit: str) -> Path:
     folder = config_folder(name, commit)
     with _asking_for(name, commit):
-        if not _has_weights(folder):
+        if not has_weights(folder):
             if entry := weights_entry(hub.list_repo_files(name, revision=commit).__contains__):
                 hub.hf_hub_download(name, entry, revision=commit)
             for path in weight_files(folder):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 from maskscore.checkpoint import automodel, hub, tokenizer_files
 from maskscore.checkpoint.automodel import Foreign
 from maskscore.checkpoint.config import parse_config
-from maskscore.checkpoint.files import read_json, read_tensors
+from maskscore.checkpoint.files import ADAPTER_FILE, adapter_error, read_json, read_tensors
+from maskscore.checkpoint.revisions import possible_commits
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights, arrange
 from maskscore.errors import MaskscoreError, Unimplemented
@@ -44,6 +46,8 @@ class Stored:
 
     def _settings(self) -> dict[str, Any]:
         folder = hub.config_folder(self.name, self.commit) if self.commit else Path(self.name)
+        if (folder / ADAPTER_FILE).is_file():
+            raise adapter_error(self.name)
         return read_json(folder / "config.json")
 
     def weights(self) -> Weights | Foreign:
@@ -95,9 +99,18 @@ class InMemory:
         config = self._module.config
         if not config.name_or_path:
             raise MaskscoreError(f"This {self.name} does not name its tokenizer. Pass tokenizer=.")
-        revision = getattr(config, "_commit_hash", None)
         reason = f"{self.name} runs through transformers." * isinstance(self._snapshot, Foreign)
-        return _stored_tokenizer(config.name_or_path, revision, self._trusted, reason)
+        stored = partial(_stored_tokenizer, self.name, trusted=self._trusted, reason=reason)
+        if os.path.isdir(self.name):
+            return stored(None)
+        found = list(map(stored, possible_commits(self._module)))
+        if not found or (len(found) > 1 and len({each.checksum for each in found}) > 1):
+            cause = "has several with different tokenizers" if found else "has none"
+            raise MaskscoreError(
+                f"Cannot tell which revision of {self.name} this model is: the Hub's cache "
+                f"{cause}. Pass tokenizer=."
+            )
+        return found[0]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_module": None}

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,14 @@ _USUAL_NAMES = {
     "unk_token": ("[UNK]", "<unk>"),
     "pad_token": ("[PAD]", "<pad>"),
 }
+_SPACE_MARKS = ("Ġ", "▁")  # of byte-level BPE, and of SentencePiece
+# Characters that seldom share a token with what follows them.
+_ANCHORS = ("q", "x", "j", "0", "ж")
+_OF_A_SEQUENCE = re.compile(r"[Ġ▁]?[!-`{-~]*|<.*>|\[.*\]")  # no small letters but in a tag
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese.
+UNSPACED_SCRIPT = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f]"
+)
 
 
 class Tokenizer:
@@ -36,12 +46,16 @@ class Tokenizer:
         self.mask, self.mask_id = mask, self.ids[mask]
         self.unknown_id = self.ids[unknown] if unknown else -1
         self.padding_id = self.ids[padding] if padding else -1
-        self.mask_takes_space = any(t["content"] == mask and t["lstrip"] for t in added)
+        self._mask_takes_space = any(t["content"] == mask and t["lstrip"] for t in added)
 
         special = {token["content"] for token in added if token["special"]}
         special |= {*named.values(), mask, unknown, padding} & self.ids.keys()
         for token in added:
             token["special"] = token["content"] in special
+        # With the white space that each takes, to its left and to its right.
+        self._specials = dict.fromkeys(special, (False, False)) | {
+            t["content"]: (t["lstrip"], t["rstrip"]) for t in added if t["special"]
+        }
         if unigram:
             # Its model would match the specials as ordinary pieces, but never one with a space.
             inside = {name for name in special if self.ids[name] < len(vocabulary)}
@@ -64,19 +78,70 @@ class Tokenizer:
     @cached_property
     def checksum(self) -> str:
         """Of the tokenizer as its library writes it, which is the same however it was loaded."""
-        roles = self.mask_id, self.unknown_id, self.mask_takes_space
+        roles = self.mask_id, self.unknown_id, self._mask_takes_space
         return hashlib.sha256(f"{self._backend.to_str()}{roles}".encode()).hexdigest()
 
     def _frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before and after a text."""
-        encoding = self._backend.encode("a")
+        encoding = self._backend.encode(self.stand_in)
         inner = [i for i, is_special in enumerate(encoding.special_tokens_mask) if not is_special]
-        if len(inner) in (0, len(encoding.ids)):
-            raise MaskscoreError(
-                "The tokenizer adds no special tokens around a text. Use the model's own "
-                "tokenizer, with its post-processor."
-            )
         return encoding.ids[: inner[0]], encoding.ids[inner[-1] + 1 :]
+
+    @cached_property
+    def pieces(self) -> dict[int, str]:
+        return {index: piece for piece, index in self.ids.items()}
+
+    @cached_property
+    def stand_in(self) -> str:
+        """A word that is one token, to show how a text is split around any word."""
+        for words in (("a", "the", "A"), self.ids):
+            lengths = {
+                word: len(found)
+                for word in islice(filter(str.isalpha, words), 50)
+                if (found := self._ids(f"{word} {word}")) and self.unknown_id not in found
+            }
+            if lengths:
+                return min(lengths, key=lengths.__getitem__)
+        raise MaskscoreError("The tokenizer knows no word. Use the model's own tokenizer.")
+
+    @cached_property
+    def is_for_sequences(self) -> bool:
+        """Whether it spells proteins or DNA, which have residues in place of words."""
+        return all(map(_OF_A_SEQUENCE.fullmatch, self.ids))
+
+    @cached_property
+    def marks_spaces(self) -> bool:
+        """Whether a piece holds the space before it, as "Ġare" does."""
+        ids = self._ids(f"{self.stand_in} {self.stand_in}")
+        return any(self.pieces[each].startswith(_SPACE_MARKS) for each in ids)
+
+    def is_spaced(self, index: int) -> bool:
+        """Whether this id has the form that a word takes after a space."""
+        piece = self.pieces.get(index, "")
+        return piece.startswith(_SPACE_MARKS) if self.marks_spaces else not piece.startswith("##")
+
+    @cached_property
+    def special_pattern(self) -> re.Pattern[str]:
+        """Finds a special token that a text spells out. Its one group that matches is the name."""
+        longest_first = sorted(self._specials.items(), key=lambda item: -len(item[0]))
+        before, after = r"(?<!\s)\s*", r"\s*"
+        return re.compile(
+            "|".join(
+                f"(?:{before * left})?({re.escape(name)}){after * right}"
+                for name, (left, right) in longest_first
+            )
+        )
+
+    def _ids(self, text: str) -> list[int]:
+        return self._backend.encode(text, add_special_tokens=False).ids
+
+    def ids_after(self, before: str, text: str) -> list[int]:
+        """The ids of `text` where it follows `before` and shares no token with it."""
+        for anchor in (before, *_ANCHORS):
+            head, whole = self._ids(anchor), self._ids(anchor + text)
+            if whole[: len(head)] == head and (len(whole) > len(head) or not text.strip()):
+                return whole[len(head) :]
+        return self._ids(text)
 
     def names(self, count: int) -> np.ndarray:
         """Each id's piece. A model can have more rows than its tokenizer has pieces."""

@@ -1,6 +1,7 @@
 """From a folder or a tokenizer in memory to a description in the format of tokenizer.json."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,12 @@ _ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")
 _BERT_SPECIALS = dict(zip(_ROLES, ("[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]"), strict=True))
 _ROBERTA_SPECIALS = dict(zip(_ROLES, ("<s>", "</s>", "<unk>", "<pad>", "<mask>"), strict=True))
 _ESM_SPECIALS = {f"{name}_token": f"<{name}>" for name in ("cls", "unk", "pad", "mask")}
+# Classes that do just what their tokenizer.json says. Others may split words in Python first.
+_DESCRIBED = re.compile(
+    r"TokenizersBackend|(PreTrained|Albert|Bart|Bert|Camembert|ConvBert|Deberta(V2)?|DistilBert"
+    r"|Electra|GPT2|GPTNeoX|Gemma|Longformer|MPNet|MobileBert|Roberta|XLMRoberta)Tokenizer(Fast)?"
+)
+_BARE = ("TokenizersBackend", "PreTrained")  # these add nothing to it
 _NORMALIZER_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -41,6 +48,7 @@ def missing(name: object) -> str:
 def from_memory(tokenizer: Any) -> Tokenizer:
     named = {role: str(token) for role in _ROLES if (token := getattr(tokenizer, role, None))}
     if type(tokenizer).__name__ == "EsmTokenizer":
+        named |= _other_specials({"extra_special_tokens": tokenizer.extra_special_tokens})
         pieces = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
         return Tokenizer(_residues(pieces, named, tokenizer.eos_token), named)
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
@@ -66,15 +74,23 @@ def from_folder(folder: Path) -> Tokenizer:
         settings |= _read_if_there(folder / name)
     if settings.get("auto_map"):
         raise Unimplemented(f"{folder} has tokenizer code of its own (auto_map).")
+    config = _read_if_there(folder / "config.json")
+    kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
     with reading(folder / "tokenizer.json" if (folder / "tokenizer.json").is_file() else folder):
         named = {
             role: token["content"] if isinstance(token, dict) else token
             for role in _ROLES
             if (token := settings.get(role))
         }
-        description = _read_if_there(folder / "tokenizer.json") or _from_vocabulary(
-            folder, settings, named
-        )
+        description = _read_if_there(folder / "tokenizer.json")
+        if not description:
+            kind = kind or ("EsmTokenizer" if config.get("model_type") == "esm" else None)
+            named |= _other_specials(settings)
+            description = _from_vocabulary(folder, kind, settings, named)
+        elif kind and not _DESCRIBED.fullmatch(kind):
+            raise Unimplemented(f"{folder} splits text in a way of its own ({kind}).")
+        elif kind and not description["post_processor"] and not kind.startswith(_BARE):
+            raise Unimplemented(f"{folder} leaves it to {kind} to add special tokens.")
         # As in transformers, the settings outrank tokenizer.json.
         if (normalizer := description.get("normalizer") or {}).get("type") == "BertNormalizer":
             normalizer |= {b: settings[a] for a, b in _NORMALIZER_SETTINGS.items() if a in settings}
@@ -96,13 +112,21 @@ def _read_if_there(path: Path) -> dict[str, Any]:
     return read_json(path) if path.is_file() else {}
 
 
-def _from_vocabulary(folder: Path, settings: dict[str, Any], named: dict[str, str]) -> dict:
+def _other_specials(settings: dict[str, Any]) -> dict[str, str]:
+    """Those without a role, such as a separator of chains. Each is its own key."""
+    listed = [settings.get(f"{each}_special_tokens") or () for each in ("additional", "extra")]
+    tokens = [t for each in listed for t in (each.values() if isinstance(each, dict) else each)]
+    names = (token["content"] if isinstance(token, dict) else str(token) for token in tokens)
+    return {name: name for name in names}
+
+
+def _from_vocabulary(
+    folder: Path, kind: str | None, settings: dict[str, Any], named: dict[str, str]
+) -> dict:
     wordpiece = (folder / "vocab.txt").is_file()
-    config = _read_if_there(folder / "config.json")
-    kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
     added = {int(i): t["content"] for i, t in settings.get("added_tokens_decoder", {}).items()}
     added |= {i: token for token, i in _read_if_there(folder / "added_tokens.json").items()}
-    if kind == "EsmTokenizer" or (not kind and config.get("model_type") == "esm"):
+    if kind == "EsmTokenizer":
         pieces = dict(
             enumerate(map(str.strip, (folder / "vocab.txt").read_text("utf-8").splitlines()))
         )

@@ -11,6 +11,8 @@ from maskscore.errors import MaskscoreError
 from maskscore.ops.weights import Embeddings, Linear, Norm
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+# In ESM-2's files, and as transformers renames it.
+_STORED_FREQUENCIES = ("rotary_embeddings.inv_freq", "rotary_emb.inv_freq")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,12 @@ class Weights:
     def longest_window(self) -> int:
         table = self.embeddings.positions
         return (self.rotary_positions or 0) if table is None else len(table)
+
+    @property
+    def sliding_window(self) -> int | None:
+        """The shortest of any layer."""
+        windows = (layer.sliding_window for layer in self.layers)
+        return min((each for each in windows if each is not None), default=None)
 
 
 class _Reader:
@@ -189,7 +197,7 @@ def _layers(read: _Reader, config: Config, width: int) -> list[Layer]:
     if family.last_norm:
         final_norms = [*final_norms[1:], family.last_norm]
     # ESM's are stored, rounded to fp16, and the model was trained with them.
-    stored = next((key for key in read.left if key.endswith("rotary_embeddings.inv_freq")), None)
+    stored = next((key for key in read.left if key.endswith(_STORED_FREQUENCIES)), None)
     frequencies = {
         base: 1.0
         / base ** (torch.arange(0, head_dim, 2, dtype=torch.float32, device="cpu") / head_dim)

@@ -1,5 +1,8 @@
 """Checks what a caller hands in, one item at a time, and groups the items into chunks."""
 
+import codecs
+import fileinput
+import io
 from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +16,7 @@ from maskscore.errors import MaskscoreError
 LONGEST_TEXT = 20_000_000  # characters or ids; about six times War and Peace
 _ITEM_OVERHEAD = 4  # so that a stream of empty texts still fills a chunk
 _END = object()
+_FILES = (io.IOBase, fileinput.FileInput, codecs.StreamReader, codecs.StreamReaderWriter)
 
 
 class Text(NamedTuple):
@@ -77,6 +81,20 @@ def ordered(name: str, values: Any, expected: str) -> Iterable[Any]:
     return values
 
 
+def several_texts(texts: Any, expected: str) -> Iterable[Any]:
+    """The lines of an open file come without their ends, which are no part of the texts."""
+    texts = ordered("texts", texts, expected)
+    if isinstance(texts, _FILES) or isinstance(getattr(texts, "file", None), io.IOBase):
+        return _lines(texts)
+    return texts
+
+
+def _lines(file: Any) -> Iterator[Any]:
+    for line in file:
+        # As the command reads them. `open` also leaves a byte order mark in the first line.
+        yield line.lstrip("\ufeff").rstrip("\r\n") if isinstance(line, str) else line
+
+
 def _beside(items: Iterable[Any], **options: Any) -> Iterator[tuple[Any, ...]]:
     """Index, item, and the item's entry of each option. None or a string stands for all items."""
     shared = {name for name, value in options.items() if value is None or isinstance(value, str)}
@@ -97,7 +115,7 @@ def _beside(items: Iterable[Any], **options: Any) -> Iterator[tuple[Any, ...]]:
             )
 
 
-def _integers(name: str, values: Any, expected: str, *trailing: int) -> np.ndarray:
+def check_integers(name: str, values: Any, expected: str, *trailing: int) -> np.ndarray:
     try:
         array = np.array(values.tolist() if hasattr(values, "tolist") else values)
     except (TypeError, ValueError):
@@ -109,7 +127,7 @@ def _integers(name: str, values: Any, expected: str, *trailing: int) -> np.ndarr
     return array.astype(np.int64)
 
 
-def _check_range(name: str, values: np.ndarray, count: int, of: str) -> None:
+def check_range(name: str, values: np.ndarray, count: int, of: str) -> None:
     if (outside := (values < 0) | (values >= count)).any():
         at = int(outside.argmax())
         raise MaskscoreError(f"{name}[{at}] is {values[at]}, outside {of} (0 to {count - 1}).")
@@ -133,7 +151,7 @@ def check_unicode(name: str, text: str) -> None:
 
 
 def _spans(name: str, values: Any, length: int) -> np.ndarray:
-    spans = _integers(name, values, "a list of (start, end) character spans", 2)
+    spans = check_integers(name, values, "a list of (start, end) character spans", 2)
     starts, stops = spans.T
     if (bad := (starts < 0) | (starts > stops) | (stops > length)).any():
         raise MaskscoreError(
@@ -175,9 +193,9 @@ def check_ids(
 ) -> Iterator[Ids]:
     for index, values, chosen, words in _beside(sequences, positions=positions, word_ids=word_ids):
         name = f"id_sequences[{index}]"
-        ids = _integers(name, values, "a list of token ids")
+        ids = check_integers(name, values, "a list of token ids")
         _check_length(name, len(ids), "ids")
-        _check_range(name, ids, vocabulary, "the vocabulary")
+        check_range(name, ids, vocabulary, "the vocabulary")
         framed = (
             ids[:1].tolist() == tokenizer.opening[:1] or ids[-1:].tolist() == tokenizer.closing[-1:]
         )
@@ -187,31 +205,11 @@ def check_ids(
                 "add_special_tokens=False and no padding."
             )
         every = np.arange(len(ids))
-        chosen = every if chosen is None else _integers(f"positions[{index}]", chosen, "integers")
-        _check_range(f"positions[{index}]", chosen, len(ids), "its sequence")
-        words = every if words is None else _integers(f"word_ids[{index}]", words, "integers")
+        chosen = (
+            every if chosen is None else check_integers(f"positions[{index}]", chosen, "integers")
+        )
+        check_range(f"positions[{index}]", chosen, len(ids), "its sequence")
+        words = every if words is None else check_integers(f"word_ids[{index}]", words, "integers")
         if len(words) != len(ids):
             raise MaskscoreError(f"word_ids[{index}] needs {len(ids)} entries, one for each id.")
         yield Ids(ids, chosen, words)
-
-
-def check_candidates(candidates: Any, tokenizer: Tokenizer, vocabulary: int) -> np.ndarray:
-    """Each is an id, a piece of the vocabulary, or a string that tokenises to one piece."""
-    ids = []
-    for index, candidate in enumerate(ordered("candidates", candidates, "a list of tokens or ids")):
-        if not isinstance(candidate, str):
-            ids.append(candidate)
-        elif candidate in tokenizer.ids:
-            ids.append(tokenizer.ids[candidate])
-        else:
-            check_unicode(f"candidates[{index}]", candidate)
-            (encoding,) = tokenizer.encode([candidate])
-            if len(encoding) != 1 or encoding.ids[0] == tokenizer.unknown_id:
-                raise MaskscoreError(
-                    f"candidates[{index}], {candidate!r:.40}, is {encoding.tokens[:8]} to this "
-                    "model, and must be one known token. Score whole texts to compare it."
-                )
-            ids.append(encoding.ids[0])
-    array = _integers("candidates", ids, "a list of tokens or ids")
-    _check_range("candidates", array, vocabulary, "the vocabulary")
-    return array

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 
-from maskscore.checkpoint.tokenizer import Tokenizer
+from maskscore.checkpoint.tokenizer import UNSPACED_SCRIPT, Tokenizer
 from maskscore.engine.inputs import Ids, Text
+from maskscore.errors import MaskscoreError
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,97 @@ def _begins_span(offsets: np.ndarray, words: np.ndarray) -> np.ndarray:
     return np.concatenate([[True], ~(same_word | same_character)])
 
 
-def from_texts(items: list[Text], tokenizer: Tokenizer) -> Tokens:
+@dataclass
+class _Spliced:
+    """An encoding of a text that spells out special tokens. Each of those is a word."""
+
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    word_ids: list[int]
+    unplaced: list[tuple[int, int]]
+    specials: list[int]  # indices into ids
+
+    @classmethod
+    def of(cls, text: str, tokenizer: Tokenizer) -> "_Spliced":
+        own, done = cls([], [], [], [], []), 0
+        for special in tokenizer.special_pattern.finditer(text):
+            own._add(tokenizer.encode([text[done : special.start()]])[0], done)
+            name, done = special.lastindex or 0, special.end()
+            own.specials.append(len(own))
+            own.word_ids.append(own._next_word())
+            own.ids.append(tokenizer.ids[special[name]])
+            own.offsets.append(special.span(name))
+        own._add(tokenizer.encode([text[done:]])[0], done)
+        return own
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def _next_word(self) -> int:
+        return self.word_ids[-1] + 1 if self.word_ids else 0
+
+    def _add(self, encoding: Any, shift: int) -> None:
+        first_word = self._next_word()
+        self.ids += encoding.ids
+        self.word_ids += [first_word + word for word in encoding.word_ids]
+        self.offsets += [(shift + start, shift + stop) for start, stop in encoding.offsets]
+        self.unplaced += [(shift + start, shift + stop) for start, stop in _unplaced(encoding)]
+
+
+def _unplaced(encoding: Any) -> list[tuple[int, int]]:
+    """Where a tokenizer that is written in Python left the places of its tokens in doubt."""
+    return getattr(encoding, "unplaced", [])
+
+
+def _check_placed(text: str, encoding: Any, spans: np.ndarray) -> None:
+    """Refuses a span that would take in other tokens than those that it names."""
+    if not (unplaced := _unplaced(encoding)):
+        return
+    edges = np.sort(spans, None)
+    for start, stop in unplaced:
+        if edges.searchsorted(start, "right") < edges.searchsorted(stop):
+            raise MaskscoreError(
+                f"The tokenizer gives no offsets, and its tokens cannot be found in "
+                f"{text[start:stop]!r:.60}, so a span cannot begin or end inside that. Take in "
+                "all of it, or use score_ids with positions."
+            )
+
+
+def _after_spans(text: str, offsets: np.ndarray, is_scored: np.ndarray) -> list[int]:
+    """The tokens that follow a span, in a script without spaces."""
+    after = np.flatnonzero(is_scored[:-1] & ~is_scored[1:]) + 1
+    return [token for token in after.tolist() if UNSPACED_SCRIPT.match(text, offsets[token, 0])]
+
+
+def from_texts(items: list[Text], tokenizer: Tokenizer, with_specials: bool = False) -> Tokens:
+    """`with_specials` makes context of the special tokens that a text spells out."""
     texts = [item.text for item in items]
-    encodings = tokenizer.encode(texts)
+    encodings = (
+        [_Spliced.of(text, tokenizer) for text in texts]
+        if with_specials
+        else tokenizer.encode(texts)
+    )
     starts = running_total([len(encoding) for encoding in encodings])
     offsets = _flat(chain.from_iterable(e.offsets for e in encodings)).reshape(-1, 2)
     begins_word = _begins_word(_flat(e.word_ids for e in encodings), starts)
+    begins_word |= tokenizer.is_for_sequences
     is_scored = np.ones(starts[-1], bool)
 
-    for item, (start, stop) in zip(items, pairwise(starts.tolist()), strict=True):
-        words = item.words
+    for item, encoding, edges in zip(items, encodings, pairwise(starts.tolist()), strict=True):
+        words, own = item.words, slice(*edges)
+        if item.spans is not None:
+            _check_placed(item.text, encoding, item.spans)
+            is_scored[own] = np.less_equal(*_overlapped(offsets[own], item.spans))
+            if tokenizer.marks_spaces:  # or the rest of the sentence would pass for one word
+                begins_word[own][_after_spans(item.text, offsets[own], is_scored[own])] = True
         if isinstance(words, str) and words == "whitespace":
             words = _flat(word.span() for word in re.finditer(r"\S+", item.text)).reshape(-1, 2)
         if not isinstance(words, str):
-            begins_word[start:stop] = _begins_span(offsets[start:stop], words)
-        if item.spans is not None:
-            is_scored[start:stop] = np.less_equal(*_overlapped(offsets[start:stop], item.spans))
+            _check_placed(item.text, encoding, words)
+            begins_word[own] = _begins_span(offsets[own], words)
+        for special in encoding.specials if with_specials else ():
+            is_scored[own][special] = False
+            begins_word[own][special : special + 2] = True
 
     scored = np.flatnonzero(is_scored)
     ids = _flat(e.ids for e in encodings)
@@ -91,21 +168,3 @@ def from_ids(items: list[Ids]) -> Tokens:
         scored_starts=running_total(counts),
         size=sum(item.size for item in items),
     )
-
-
-def blank_pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
-    """The model's own mask token, and `[MASK]` for any model."""
-    return re.compile(rf"\[MASK\]|{re.escape(tokenizer.mask)}")
-
-
-def from_blanks(items: list[Text], tokenizer: Tokenizer) -> Tokens:
-    """Tokenises around each blank, as the tokenizer does around its own mask token."""
-    sequences = []
-    for item in items:
-        parts = blank_pattern(tokenizer).split(item.text)
-        if tokenizer.mask_takes_space:
-            parts[:-1] = [part.rstrip() for part in parts[:-1]]
-        ids = _flat([*part.ids, tokenizer.mask_id] for part in tokenizer.encode(parts))[:-1]
-        sequences.append(Ids(ids, np.flatnonzero(ids == tokenizer.mask_id), np.arange(len(ids))))
-    size, texts = sum(item.size for item in items), [item.text for item in items]
-    return replace(from_ids(sequences), size=size, texts=texts)

@@ -12,7 +12,7 @@ import numpy as np
 from maskscore.arguments import check_choice, check_integer
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
-from maskscore.engine.tokens import from_blanks
+from maskscore.engine.blanks import from_blanks
 from maskscore.errors import MaskscoreError
 from maskscore.ops.gibbs import ORDERS, Rules
 
@@ -24,6 +24,7 @@ MOST_KEPT_TOKENS = 100_000_000
 _NO_LIMIT = 2**31 - 1
 _COLDEST = 1e-6  # below it, a draw is the first choice
 _PLACEHOLDER = re.compile(r"|\[unused\d+\]|madeupword\d+|<\|endoftext\|>")
+_ALPHABETS = ("ACDEFGHIKLMNPQRSTVWY", "ACGT", "ACGU")  # of proteins, DNA and RNA
 
 
 class Start(NamedTuple):
@@ -113,6 +114,8 @@ def check_tokens(
         marks = _count_marks(tokenizer, len(names))
     if allowed is None:
         may = np.array([not _PLACEHOLDER.fullmatch(name) for name in names]) & (marks <= most_marks)
+        if tokenizer.is_for_sequences:
+            may &= _is_ordinary_residue(names)
     else:
         may = np.zeros(len(names), bool)
         may[_token_ids("allowed", allowed, tokenizer, len(names))] = True
@@ -128,6 +131,14 @@ def check_tokens(
             "Only punctuation is left to draw. Allow a word, or lift max_punctuation."
         )
     return Vocabulary(may, marks > 0, most_marks)
+
+
+def _is_ordinary_residue(names: np.ndarray) -> np.ndarray:
+    """Not a gap, a tag, or a code for doubt such as X, a row of which predicts itself."""
+    pieces = [name.lstrip("#Ġ▁") for name in names]
+    letters = set("".join(filter(str.isalpha, pieces)))
+    ordinary = next((set(each) for each in _ALPHABETS if set(each) <= letters), None)
+    return np.array([ordinary is None or set() < set(piece) <= ordinary for piece in pieces])
 
 
 @lru_cache(4)

@@ -47,7 +47,7 @@ def test_fp16_keeps_its_promise(gpu, monkeypatch, family):
         family, layers=2, **({"local_attention": 16} if family == "modernbert" else {})
     )
     model = load(pair, gpu, "standard")
-    error = np.abs(model.score(TEXT).logprobs - oracle.logprobs(*pair, TEXT))
+    error = np.abs(model.score(TEXT, window=tiny.LIMIT).logprobs - oracle.logprobs(*pair, TEXT))
     assert model.backend.arithmetic.startswith("fp16") and not model.backend.fallbacks
     assert 0 < error.mean() < 0.005 and error.max() < 0.03
 
