@@ -10,10 +10,11 @@ import typer
 
 from maskscore.cli.audit import audit
 from maskscore.cli.bench import bench
-from maskscore.cli.corpus import with_ray_address
+from maskscore.cli.command import add_command
 from maskscore.cli.echoes import echoes
 from maskscore.cli.fill import fill
 from maskscore.cli.genre import genre
+from maskscore.cli.options import with_ray_address
 from maskscore.cli.pairs import pairs
 from maskscore.cli.sample import sample
 from maskscore.cli.score import score
@@ -28,14 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(score)
-app.command()(fill)
-app.command()(sample)
-app.command()(pairs)
-app.command()(bench)
-app.command()(train)
-app.command()(audit)
-app.command()(echoes)
+for each in (score, fill, sample, pairs, bench, train, audit, echoes):
+    add_command(app, each)
 app.add_typer(genre, name="genre")
 
 

@@ -4,22 +4,21 @@ from typer import Argument, Option
 
 import maskscore
 from maskscore import studies
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
 
 _SHOWN = ("corpus", "model", "documents", "words", "accuracy", "pseudo_perplexity")
 
 
 def audit(
+    *,
     base: Annotated[str, Argument(help="The model that did not see the text in question.")],
     full: Annotated[str, Argument(help="The model that did.")],
     corpora: options.Corpora,
     path: options.Folder,
-    sample: Annotated[
-        float | None, Option(help="Score only this share of the passages, such as 0.01.")
-    ] = None,
+    sample: options.Sample = None,
     seed: options.Seed = 0,
     fold: options.Fold = True,
-    language: Annotated[str, Option(help="For finding sentences.")] = "en",
+    language: options.Language = "en",
     window: options.Window = None,
     min_count: Annotated[int, Option(help="Test only words that occur this often,")] = 10,
     min_documents: Annotated[int, Option(help="and in this many documents.")] = 3,
@@ -27,27 +26,15 @@ def audit(
     authors: Annotated[int, Option(help="Keep the best passage of this many.")] = 50,
     chains: Annotated[int, Option(help="Gibbs samples from each model.")] = 50,
     sweeps: Annotated[int, Option(help="Of each Gibbs chain.")] = 50,
-    device: options.Device = None,
-    precision: options.Precision = "standard",
-    trust_remote_code: options.TrustRemoteCode = False,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    by_line: options.ByLine = False,
-    shard: corpus.Shard = None,
-    ray: corpus.Ray = None,
-    workers: corpus.Workers = None,
+    loading: options.Loading,
+    reading: options.Documents,
+    machines: options.Machines,
     dry_run: options.DryRun = False,
-    progress: corpus.Progress = False,
+    progress: options.Progress = False,
 ) -> None:
     """Compare two models word by word on held-out corpora, and write a report."""
     run = studies.audit  # names a missing extra before any model loads
-    models = [
-        maskscore.load(
-            name, device=device, precision=precision, trust_remote_code=trust_remote_code
-        )
-        for name in (base, full)
-    ]
+    models = [maskscore.load(name, **vars(loading)) for name in (base, full)]
     result = run(
         models[0],
         models[1],
@@ -64,16 +51,11 @@ def audit(
         authors=authors,
         chains=chains,
         sweeps=sweeps,
-        shard=shard,
-        ray=ray == corpus.LOCAL_RAY or ray or False,
-        workers=workers,
         dry_run=dry_run,
         notify=output.notify,
         progress=progress or None,
-        format=format,
-        encoding=encoding,
-        text_column=text_column,
-        by_line=by_line,
+        **machines.arguments,
+        **vars(reading),
     )
     if not result.missing:
         summary = result.table("summary")

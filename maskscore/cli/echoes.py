@@ -1,10 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from maskscore import studies
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
 from maskscore.errors import MaskscoreError
 from maskscore.extras import needing
 
@@ -12,6 +12,7 @@ _PHRASES_SHOWN = 40
 
 
 def echoes(
+    *,
     inputs: Annotated[
         list[str], Argument(help="Stories. As GROUP=PATH, they are compared by group.")
     ],
@@ -53,20 +54,11 @@ def echoes(
     retries: Annotated[int, Option(help="Of a request that fails.")] = 4,
     timeout: Annotated[float, Option(help="Seconds for one request.")] = 120.0,
     device: options.Device = None,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    by_line: options.ByLine = False,
+    reading: options.Documents,
     dry_run: options.DryRun = False,
-    progress: corpus.Progress = False,
+    progress: options.Progress = False,
 ) -> None:
     """How much of a story's plot does a language model see coming?"""
-    reading: dict[str, Any] = {
-        "format": format,
-        "encoding": encoding,
-        "text_column": text_column,
-        "by_line": by_line,
-    }
     if lexical:
         from maskscore.corpus.documents import Reader
 
@@ -75,7 +67,7 @@ def echoes(
 
         output.check_output(path)
         paths = [each for argument in inputs for own in named(argument).values() for each in own]
-        documents = list(Reader(**reading).documents(paths, ["prompt"]))
+        documents = list(Reader(**vars(reading)).documents(paths, ["prompt"]))
         if len(documents) < 2:
             raise MaskscoreError(
                 "Echoes need two texts or more. Set --by-line if each line is one."
@@ -108,7 +100,7 @@ def echoes(
         dry_run=dry_run,
         notify=output.notify,
         progress=progress or None,
-        **reading,
+        **vars(reading),
     )
     if not dry_run:
         output.show(result.table("stories").drop_columns("prompt").to_pylist())

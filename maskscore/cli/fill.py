@@ -3,26 +3,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import maskscore
 from maskscore.cli import options, output
 from maskscore.errors import MaskscoreError
 
 
 def fill(
+    *,
     texts: Annotated[list[str] | None, Argument(help="Texts with [MASK] for each blank.")] = None,
     text: Annotated[
         list[str] | None, Option("--text", "-t", help="The same, as an option.")
     ] = None,
-    model: options.ModelName = options.DEFAULT_MODEL,
     top_k: Annotated[
         int | None, Option(help="Choices for each blank. Default: 5, or every candidate.")
     ] = None,
     candidates: options.Candidates = None,
     window: options.Window = None,
-    device: options.Device = None,
-    precision: options.Precision = "standard",
-    revision: options.Revision = None,
-    trust_remote_code: options.TrustRemoteCode = False,
+    model: options.OneModel,
     path: options.Output = None,
 ) -> None:
     """Predict the blanks in a text."""
@@ -30,13 +26,7 @@ def fill(
     if not texts:
         raise MaskscoreError('Give a text, as in: maskscore fill "Paris is the [MASK] of France."')
     output.check_output(path)
-    fills = maskscore.load(
-        model,
-        device=device,
-        precision=precision,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    ).fill(
+    fills = model.load().fill(
         texts,
         5 if top_k is None and not candidates else top_k,
         candidates=candidates,

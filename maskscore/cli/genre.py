@@ -5,15 +5,16 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from maskscore import studies
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
+from maskscore.cli.command import add_command
 from maskscore.display import printable
 
 genre = Typer(help="One character-level model for each genre or author.", rich_markup_mode=None)
 Only = Annotated[list[str] | None, Option(help="Take only this genre. Repeat for more.")]
 
 
-@genre.command()
 def train(
+    *,
     corpora: options.Corpora,
     path: options.Folder,
     by: Annotated[
@@ -29,11 +30,8 @@ def train(
     holdout_dir: options.HoldoutDir = None,
     seed: options.Seed = 0,
     device: options.Device = None,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    by_line: options.ByLine = False,
-    progress: corpus.Progress = False,
+    reading: options.Documents,
+    progress: options.Progress = False,
 ) -> None:
     """Train an LSTM on each genre."""
     results = studies.train_genres(
@@ -49,15 +47,11 @@ def train(
         seed=seed,
         device=device,
         progress=progress or None,
-        format=format,
-        encoding=encoding,
-        text_column=text_column,
-        by_line=by_line,
+        **vars(reading),
     )
     output.show(results.to_pylist())
 
 
-@genre.command()
 def sample(
     folder: Annotated[Path, Argument(help="From `genre train`.")],
     only: Only = None,
@@ -89,8 +83,8 @@ def sample(
     output.print_table(summary.to_pylist(), sys.stderr)
 
 
-@genre.command()
 def classify(
+    *,
     inputs: Annotated[
         list[str], Argument(help="Texts. As GENRE=PATH, they also give an accuracy.")
     ],
@@ -104,12 +98,9 @@ def classify(
     sample: Annotated[float, Option(help="Read only this share of each document.")] = 1.0,
     seed: options.Seed = 0,
     device: options.Device = None,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    by_line: options.ByLine = False,
+    reading: options.Documents,
     path: options.Output = None,
-    progress: corpus.Progress = False,
+    progress: options.Progress = False,
 ) -> None:
     """Attribute texts to the model that needs the fewest bits per character."""
     output.check_output(path)
@@ -120,10 +111,7 @@ def classify(
         seed=seed,
         device=device,
         progress=progress or None,
-        format=format,
-        encoding=encoding,
-        text_column=text_column,
-        by_line=by_line,
+        **vars(reading),
     )
     rows = (found.passages if passages else found.documents).to_pylist()
     if output.wants_table(path):
@@ -137,3 +125,7 @@ def classify(
         ]
     output.show(rows, path)
     output.print_table(found.accuracy.to_pylist(), sys.stderr)
+
+
+for each in (train, sample, classify):
+    add_command(genre, each)

@@ -3,15 +3,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import maskscore
 from maskscore import studies
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
 from maskscore.errors import MaskscoreError
 
 
 def pairs(
+    *,
     inputs: Annotated[list[str], Argument(help="Tables: files, folders or globs.")],
-    model: options.ModelName = options.DEFAULT_MODEL,
     columns: Annotated[
         str | None,
         Option(metavar="FIRST,SECOND", help="The text columns. Default: BLiMP's or CrowS-Pairs'."),
@@ -35,16 +34,12 @@ def pairs(
     masking: Annotated[str, Option(help="token, word_l2r, word or sentence_l2r.")] = "token",
     reduction: Annotated[str, Option(help="sum or mean, over a text's tokens.")] = "sum",
     window: options.Window = None,
-    device: options.Device = None,
-    precision: options.Precision = "standard",
-    revision: options.Revision = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
+    model: options.OneModel,
+    reading: options.Files,
     path: Annotated[
         Path | None, Option("--output", "-o", help="A new .jsonl file for every row's scores.")
     ] = None,
-    progress: corpus.Progress = False,
+    progress: options.Progress = False,
 ) -> None:
     """Accuracy on minimal pairs, or the best of each list of candidates."""
     names = columns and [name.strip() for name in columns.split(",")]
@@ -56,16 +51,10 @@ def pairs(
         raise MaskscoreError(f"--{name.replace('_', '-')} {how} --rerank.")
     given: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
     given |= {"masking": masking, "reduction": reduction, "window": window}
-    given |= {"format": format, "encoding": encoding, "progress": progress or None}
+    given |= vars(reading) | {"progress": progress or None}
 
     output.check_output(path)
-    loaded = maskscore.load(
-        model,
-        device=device,
-        precision=precision,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    loaded = model.load()
     if rerank:
         rows = studies.rerank(loaded, inputs, rerank, **given).to_pylist()
         shown = [row for row in rows if row["rank"] == 1]

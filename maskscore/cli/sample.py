@@ -14,6 +14,7 @@ _RATES_SHOWN = 10
 
 
 def sample(
+    *,
     n: Annotated[
         int | None,
         Option("--chains", "-n", help="Default: one for each length, start or template."),
@@ -50,22 +51,12 @@ def sample(
     method: Annotated[str, Option(help="gibbs or metropolis.")] = "gibbs",
     seed: Annotated[int | None, Option(help="Default: a new one, which is reported.")] = None,
     pll: Annotated[bool, Option("--pll", help="Also score each sample.")] = False,
-    model: options.ModelName = options.DEFAULT_MODEL,
-    device: options.Device = None,
-    precision: options.Precision = "standard",
-    revision: options.Revision = None,
-    trust_remote_code: options.TrustRemoteCode = False,
+    model: options.OneModel,
     path: options.Output = None,
 ) -> None:
     """Write texts by Gibbs sampling. Ctrl-C prints the chains as they stand."""
     output.check_output(path)
-    loaded = maskscore.load(
-        model,
-        device=device,
-        precision=precision,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    loaded = model.load()
     try:
         samples = loaded.sample(
             n,

@@ -1,5 +1,5 @@
+import math
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,12 +18,12 @@ _HIDDEN_ON_A_TERMINAL = ("row", "logprob", "unknown", "id", "top_ids", "top_logp
 
 
 def score(
+    *,
     inputs: corpus.Inputs = None,
     text: Annotated[
         list[str] | None,
         Option("--text", "-t", help="A text to score, in place of inputs. Repeat for more."),
     ] = None,
-    model: options.ModelName = options.DEFAULT_MODEL,
     by: Annotated[
         str | None,
         Option(
@@ -37,16 +37,19 @@ def score(
         ),
     ] = None,
     words: Annotated[str | None, Option(help="What a word is: tokenizer or whitespace.")] = None,
+    special_tokens: Annotated[
+        str,
+        Option(
+            help="What a special token written in a text is: text, or context that is not scored."
+        ),
+    ] = "text",
     window: options.Window = None,
     top_k: Annotated[int, Option(help="Also list this many best tokens at each position.")] = 0,
     entropy: Annotated[
         bool, Option("--entropy", help="Also give each position's entropy.")
     ] = False,
     candidates: options.Candidates = None,
-    device: options.Device = None,
-    precision: options.Precision = "standard",
-    revision: options.Revision = None,
-    trust_remote_code: options.TrustRemoteCode = False,
+    model: options.OneModel,
     path: Annotated[
         Path | None,
         Option(
@@ -55,55 +58,19 @@ def score(
             help="A folder, or a .jsonl, .csv or .parquet file. For --text: .jsonl.",
         ),
     ] = None,
-    format: corpus.Format = None,
-    encoding: corpus.Encoding = None,
-    text_column: corpus.TextColumn = None,
-    words_column: corpus.WordsColumn = None,
-    keep: corpus.Keep = None,
-    split: corpus.Split = None,
-    language: corpus.Language = None,
-    sample: corpus.Sample = None,
-    seed: corpus.Seed = None,
-    on_error: corpus.OnError = None,
-    tokens: corpus.Tokens = False,
-    no_text: corpus.NoText = False,
-    shard: corpus.Shard = None,
+    files: corpus.Corpus,
+    machines: options.Machines,
     status: corpus.Status = False,
-    ray: corpus.Ray = None,
-    workers: corpus.Workers = None,
-    progress: corpus.Progress = False,
 ) -> None:
     """Hide each token of a text in turn and predict it. A run into -o resumes by itself."""
     if status:
         return corpus.show_status(inputs or [], path)
-    load = partial(
-        maskscore.load,
-        model,
-        device=device,
-        precision=precision,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
     detailed = top_k or entropy or candidates
-    of_corpus = {
-        "format": format,
-        "encoding": encoding,
-        "text_column": text_column,
-        "words_column": words_column,
-        "keep": keep and [name.strip() for each in keep for name in each.split(",")],
-        "split": split,
-        "language": language,
-        "sample": sample,
-        "seed": seed,
-        "on_error": on_error,
-        "tokens": tokens or None,
-        "no_text": no_text or None,
-        "shard": shard,
-        "ray": ray == corpus.LOCAL_RAY or ray,
-        "workers": workers,
-        "progress": progress or None,
+    scoring: dict[str, Any] = {
+        "masking": masking,
+        "window": window,
+        "special_tokens": special_tokens,
     }
-    given: dict[str, Any] = {name: v for name, v in of_corpus.items() if v not in (None, [])}
     if not text:
         if not inputs and (sys.stdin is None or sys.stdin.isatty()):
             raise MaskscoreError(
@@ -111,8 +78,15 @@ def score(
             )
         if detailed:
             raise MaskscoreError("--top-k, --entropy and --candidate apply only to --text.")
-        given |= {"by": by or "text", "masking": masking, "words": words, "window": window}
-        return corpus.report(maskscore.score_corpus(load(), inputs or "-", path, **given))
+        scoring |= {"by": by or "text", "words": words} | files.arguments | machines.arguments
+        result = maskscore.score_corpus(model.load(), inputs or "-", path, **scoring)
+        return output.notify(repr(result))
+    given = [
+        name
+        for group in (files, machines)
+        for name, value in vars(group).items()
+        if value != getattr(type(group), name)
+    ]
     if inputs or given:
         other = "files" if inputs else f"--{min(given).replace('_', '-')}, which is for files"
         raise MaskscoreError(f"--text cannot go with {other}. Leave one out.")
@@ -122,14 +96,13 @@ def score(
     if detailed and by == "text":
         raise MaskscoreError("--top-k, --entropy and --candidate need --by token or --by word.")
     output.check_output(path)
-    scores = load().score(
+    scores = model.load().score(
         text,
-        masking=masking,
         words=words or ("tokenizer" if by == "word" else None),
-        window=window,
         top_k=top_k,
         entropy=entropy,
         candidates=candidates,
+        **scoring,
     )
     records = scores.to_arrow(by).to_pylist()
     if not output.wants_table(path):
@@ -146,8 +119,8 @@ def _text_rows(scores: "Scores") -> list[output.Record]:
             "text": display.to_rich(display.by_surprisal(s.text, s.tokens, s.offsets, s.surprisal)),
             "tokens": s.n_tokens,
             "pll": s.pll,
-            "pseudo-ppl": s.pseudo_perplexity,
-            "accuracy": f"{s.accuracy:.0%}" if s.tokens else None,
+            "pseudo-ppl": None if math.isnan(s.accuracy) else s.pseudo_perplexity,
+            "accuracy": None if math.isnan(s.accuracy) else f"{s.accuracy:.0%}",
             **({"unknown": s.n_unknown} if scores.n_unknown.any() else {}),
         }
         for s in scores

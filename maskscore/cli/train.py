@@ -4,10 +4,11 @@ from typing import Annotated
 from typer import Option
 
 from maskscore import studies
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
 
 
 def train(
+    *,
     corpora: options.Corpora,
     path: options.Folder,
     preset: Annotated[str, Option(help="tiny, mini, small, medium or base.")] = "mini",
@@ -32,11 +33,8 @@ def train(
     fold: options.Fold = True,
     seed: options.Seed = 0,
     device: options.Device = None,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    by_line: options.ByLine = False,
-    progress: corpus.Progress = False,
+    reading: options.Documents,
+    progress: options.Progress = False,
 ) -> None:
     """Train a masked language model, and hold documents out for an audit."""
     trained = studies.train(
@@ -57,10 +55,7 @@ def train(
         seed=seed,
         device=device,
         progress=progress or None,
-        format=format,
-        encoding=encoding,
-        text_column=text_column,
-        by_line=by_line,
+        **vars(reading),
     )
     if os.environ.get("RANK", "0") == "0":
         folder = trained.holdout_dir and os.path.relpath(trained.holdout_dir)

@@ -40,6 +40,7 @@ def score_corpus(
     words: str | None = None,
     words_column: str | None = None,
     window: int | None = None,
+    special_tokens: str = "text",
     by: str = "text",
     tokens: bool = False,
     no_text: bool = False,
@@ -62,7 +63,13 @@ def score_corpus(
     if folder and window is None and (stored := manifest.read(folder)).get("begun_in_format") == 1:
         window = stored["settings"]["window"]  # some models had another default
     # This checks the options, and fills in their defaults.
-    empty = model.score("", masking=masking, words=[] if words_column else words, window=window)
+    empty = model.score(
+        "",
+        masking=masking,
+        words=[] if words_column else words,
+        window=window,
+        special_tokens=special_tokens,
+    )
     settings = Settings(
         format=format,
         encoding=encoding,
@@ -76,6 +83,7 @@ def score_corpus(
         words=words,
         words_column=words_column,
         window=empty.window,
+        special_tokens=special_tokens,
         by=by,
         tokens=bool(tokens),
         no_text=bool(no_text),

@@ -51,7 +51,8 @@ class Pass:
                 self._hand_over(meter)
 
         settings = self._job.settings
-        options = {name: getattr(settings, name) for name in ("masking", "words", "window")}
+        names = "masking", "words", "window", "special_tokens"
+        options = {name: getattr(settings, name) for name in names}
         if settings.words_column:
             options["words"] = self._own_words()
         with self._stops.installed():

@@ -38,6 +38,7 @@ class Settings:
     words: str | None = None
     words_column: str | None = None
     window: int = 0
+    special_tokens: str = "text"
     by: str = "text"
     tokens: bool = False
     no_text: bool = False

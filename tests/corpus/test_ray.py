@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import maskscore
-from maskscore.cli.corpus import with_ray_address
+from maskscore.cli.options import with_ray_address
 from tests.corpus.conftest import assert_each_once, make_texts, write_jsonl
 from tests.corpus.test_resume import wait_until
 

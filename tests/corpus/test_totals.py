@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+import maskscore
 from maskscore import corpus_status, score_corpus
 from tests.corpus.conftest import read, write_jsonl
 
@@ -51,3 +52,13 @@ def test_status_names_the_files_left_out(scorer, tmp_path, cli, name):
         f"{data}/c.txt",
     }
     assert "c.txt is a dangling link" in cli("score", "--status", tmp_path / name, terminal=True)[1]
+
+
+def test_special_tokens_as_context(scorer, tmp_path, cli, folder):
+    corpus, out = write_jsonl(tmp_path / "a.jsonl", ["the keys [SEP] are"]), tmp_path / "out"
+    for given in (["-t", "the keys [SEP] are"], [corpus]):
+        printed = cli("score", *given, "-m", folder, "--special-tokens", "context")[1]
+        assert json.loads(printed)["n_tokens"] == 3
+    assert score_corpus(scorer, corpus, out).tokens > 3
+    with pytest.raises(maskscore.MaskscoreError, match="special_tokens was 'text'"):
+        score_corpus(scorer, corpus, out, special_tokens="context")
