@@ -100,7 +100,7 @@ def test_a_damaged_run(tmp_path, change, message):
 def test_texts_as_people_save_them(tmp_path):
     (tmp_path / "clean.txt").write_bytes("one\ncafé\nthree\n".encode())
     (tmp_path / "saved.txt").write_bytes("one\r\n\r\ncafé \r\nthree".encode("utf-8-sig"))
-    clean, saved = (accuracy.sample_lines(tmp_path / n, 9) for n in ("clean.txt", "saved.txt"))
+    clean, saved = (accuracy.sample_texts(tmp_path / n, 9) for n in ("clean.txt", "saved.txt"))
     assert clean == saved and len(clean) == 3
 
 

@@ -2,17 +2,17 @@
 
 import heapq
 import random
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from maskscore.benchmark.runs import Errors, TextCheck
 from maskscore.checkpoint.sources import Source
+from maskscore.corpus.documents import Reader
 from maskscore.engine.precision import PROMISES
 from maskscore.errors import MaskscoreError
 from maskscore.model import Model
 
-_NOT_PLAIN = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip")
 _MOST_OF_A_TEXT = 100  # tokens, so that the sample spreads over many texts
 
 
@@ -22,21 +22,13 @@ def summarize(errors: np.ndarray) -> Errors:
     return Errors(len(errors), *map(float, figures))
 
 
-def sample_lines(path: Path, count: int) -> list[str]:
-    """A seeded sample in random order. The file is never in memory whole."""
-    if path.suffix.lower() in _NOT_PLAIN:
-        raise MaskscoreError(f"{path} is not plain text. Give a .txt file with one text per line.")
+def sample_texts(inputs: Any, count: int, **reading: Any) -> list[str]:
+    """A seeded sample in random order. The input is never in memory whole."""
+    found = Reader(by_line=True, **reading).read(inputs, (), lambda _, __, text: text.strip())
     draw = random.Random(0).random
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = heapq.nsmallest(count, filter(None, map(str.strip, file)), lambda _: draw())
-    except OSError as error:
-        raise MaskscoreError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise MaskscoreError(f"{path} is not UTF-8 ({error.reason}). Save it as UTF-8.") from error
-    if not lines:
-        raise MaskscoreError(f"{path} has no text. Give one text per line.")
-    return lines
+    if not (texts := heapq.nsmallest(count, filter(None, found), lambda _: draw())):
+        raise MaskscoreError("--texts holds no text.")
+    return texts
 
 
 def check_on_texts(

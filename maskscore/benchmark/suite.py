@@ -54,13 +54,12 @@ def run_benchmark(
     lengths: list[int],
     chains: list[int],
     seconds: float,
-    texts: Path | None,
+    texts: list[str],
     tokens: int,
 ) -> Run:
     check_choice("--shape", shape, SHAPES)
     for precision in (precisions := list(dict.fromkeys(precisions or PROMISES))):
         check_choice("--precision", precision, PROMISES)
-    lines = accuracy.sample_lines(texts, tokens) if texts else []
     on = find_device(device)
     cases, sampling, checks = [], [], []
     bar = tqdm(
@@ -80,8 +79,8 @@ def run_benchmark(
             timed = _in_new_process(measure.time_engine, source, on, precision, baseline, seconds)
             cases += timed[0]
             sampling += timed[1]
-    if lines:
-        checks = accuracy.check_on_texts(source, str(on), precisions, lines, tokens)
+    if texts:
+        checks = accuracy.check_on_texts(source, str(on), precisions, texts, tokens)
     return Run(
         date=date.today().isoformat(),
         machine=machine.describe(on),

@@ -15,6 +15,7 @@ from maskscore.cli.echoes import echoes
 from maskscore.cli.fill import fill
 from maskscore.cli.genre import genre
 from maskscore.cli.options import with_ray_address
+from maskscore.cli.output import drop_unwritten
 from maskscore.cli.pairs import pairs
 from maskscore.cli.sample import sample
 from maskscore.cli.score import score
@@ -57,6 +58,7 @@ def main() -> None:
         sys.exit(2)
     except MaskscoreError as error:
         _say("Error", error)
+        drop_unwritten()
         sys.exit(1)
 
 

@@ -1,13 +1,13 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from maskscore import json_lines
 from maskscore.benchmark import compare
 from maskscore.benchmark.chart import bar_chart, figure
 from maskscore.benchmark.runs import Case, Run, SamplingCase, TextCheck, read_run
-from maskscore.cli import options, output
+from maskscore.cli import corpus, options, output
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
 
@@ -29,10 +29,14 @@ def bench(
         str | None, Option("--model", "-m", help="A Hub name or a folder, in place of --shape.")
     ] = None,
     texts: Annotated[
-        Path | None,
-        Option(help="With --model: a file of texts, one per line, to find the error on."),
+        str | None,
+        Option(help="With --model: a file, folder or glob of texts to find the error on."),
     ] = None,
     tokens: Annotated[int, Option(min=1, help="Tokens to sample from --texts.")] = 1000,
+    format: corpus.Format = None,
+    encoding: options.Encoding = "utf-8",
+    text_column: options.TextColumn = "text",
+    on_error: corpus.OnError = None,
     length: Annotated[
         list[int] | None, Option(help="Tokens in a text. Repeat for more. Default: 16, 128, 512.")
     ] = None,
@@ -68,8 +72,11 @@ def bench(
             raise MaskscoreError("--texts compares with exact. Add --precision standard or fast.")
         if not 0 < seconds <= 86400:
             raise MaskscoreError(f"--seconds must be above 0 and at most 86400, not {seconds}.")
+        from maskscore.benchmark.accuracy import sample_texts
         from maskscore.benchmark.suite import run_benchmark
 
+        reading = {"format": format, "encoding": encoding, "text_column": text_column}
+        own = sample_texts(texts, tokens, on_error=on_error or "stop", **reading) if texts else []
         run = run_benchmark(
             shape=shape or "bert-base",
             model=model,
@@ -79,17 +86,18 @@ def bench(
             lengths=sorted(set(length or ())),
             chains=sorted(set(chains or [50]) - {0}),
             seconds=seconds,
-            texts=texts,
+            texts=own,
             tokens=tokens,
         )
-        if path or sys.stdout.isatty():
-            _show_run(run)
         if not output.wants_table(path):
             output.write_records([run.to_record()], path)
+        if output.is_file(path) or output.wants_table(path):
+            with json_lines.printing():
+                _show_run(run)
         runs = {run.model: run}
     if chart:
         svg = bar_chart("Tokens scored or drawn a second", compare.bars(compare.compare(runs)))
-        output.write_new(chart, [svg.encode()])
+        output.write_new(chart, svg.encode())
 
 
 def _show_run(run: Run) -> None:

@@ -1,15 +1,16 @@
 """Results go to a table on a terminal, and to JSON Lines in a pipe or a file."""
 
-import json
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from maskscore import json_lines
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
 
@@ -20,9 +21,13 @@ class Figure(str):
     """A number that is already written out."""
 
 
+def is_file(path: Path | None) -> TypeGuard[Path]:
+    return path is not None and str(path) != "-"
+
+
 def check_output(path: Path | None, suffix: str = ".jsonl") -> None:
     """Called before the work, so that a mistake costs none."""
-    if path is None:
+    if not is_file(path):
         return
     if path.suffix.lower() != suffix:
         raise MaskscoreError(f"Cannot write {path}: the name must end in {suffix}.")
@@ -37,20 +42,31 @@ def wants_table(path: Path | None) -> bool:
 
 
 def write_records(records: Iterable[Record], path: Path | None) -> None:
-    lines = (f"{json.dumps(record, ensure_ascii=False)}\n".encode() for record in records)
-    if path is None:
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
-    else:
-        write_new(path, lines)
+    write_new(path, b"".join(map(json_lines.encode, records)))
 
 
-def write_new(path: Path, parts: Iterable[bytes]) -> None:
+def write_new(path: Path | None, content: bytes) -> None:
+    """A file that cannot be written whole is removed, so that it does not block another try."""
+    if not is_file(path):
+        return json_lines.print_bytes(content)
     try:
-        with path.open("xb") as file:
-            file.writelines(parts)
+        file = path.open("xb")
+        try:
+            with file:
+                file.write(content)
+        except BaseException:
+            path.unlink()
+            raise
     except OSError as error:
         raise MaskscoreError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def drop_unwritten() -> None:
+    """After a failed write, Python would try again as it exits, and report that too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _cell(value: Any) -> Text:
@@ -77,7 +93,8 @@ def print_table(records: list[Record], file: IO[str] | None = None) -> None:
     table = Table(*columns, box=None, pad_edge=False)
     for record in records:
         table.add_row(*map(_cell, record.values()))
-    Console(file=file).print(table)
+    with json_lines.printing():
+        Console(file=file).print(table)
 
 
 def show(records: list[Record], path: Path | None = None) -> None:

@@ -56,7 +56,7 @@ def _first_lines(lines: Iterator[Line]) -> list[Line]:
             filled + bool(line.text.strip(f"{_SEPARATORS} \n")),
             length + len(line.text),
         )
-        if filled == HEAD_ROWS or length > _HEAD_CHARACTERS:
+        if filled == HEAD_ROWS or (filled and length > _HEAD_CHARACTERS):
             break
     return taken
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +14,14 @@ import pyarrow.parquet as pq
 from maskscore.corpus import manifest
 from maskscore.corpus.folder import MANIFEST, Folder, read_record
 from maskscore.corpus.parts import SKIPPED, State
-from maskscore.corpus.sinks import json_lines
+from maskscore.corpus.sinks import as_json
 from maskscore.corpus.summary import CorpusScore, Totals
 from maskscore.errors import MaskscoreError
 
 SUFFIXES = (".jsonl", ".csv", ".parquet")
 _OTHER_FILES = (".json", ".ndjson", ".tsv", ".txt", ".xlsx", ".xls", ".gz", ".zst")
 _FORMULA_STARTS = tuple("=+-@\t\r")
+_NUMBER = re.compile(r"[+-][0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?")
 
 
 def is_one_file(path: Path) -> bool:
@@ -50,12 +52,12 @@ def check_is_free(path: Path) -> None:
 
 def _cell(value: Any) -> Any:
     is_formula = isinstance(value, str) and len(value) > 1 and value.startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
 
 
 def _write(file: IO[bytes], suffix: str, schema: pa.Schema, groups: Iterator[pa.Table]) -> None:
     if suffix == ".jsonl":
-        file.writelines(map(json_lines, groups))
+        file.writelines(map(as_json, groups))
     elif suffix == ".parquet":
         with pq.ParquetWriter(file, schema, compression="zstd") as parquet:
             for group in groups:

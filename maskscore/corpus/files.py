@@ -81,11 +81,12 @@ class File:
                 return replace(self, kind="folder" if is_folder else "missing")
             try:
                 status = os.stat(self.path)
-            except PermissionError:
-                raise
-            except (OSError, ValueError):
-                is_link = os.path.islink(self.path)
-                return replace(self, kind="dangling link" if is_link else "missing")
+            except (OSError, ValueError) as error:
+                if os.path.islink(self.path):
+                    return replace(self, kind="dangling link")
+                if isinstance(error, PermissionError):
+                    raise
+                return replace(self, kind="missing")
         if stat.S_ISREG(status.st_mode):
             return replace(self, kind="file", size=status.st_size)
         return replace(self, kind="folder" if stat.S_ISDIR(status.st_mode) else "pipe")

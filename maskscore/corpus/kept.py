@@ -95,7 +95,10 @@ def infer(columns: list[str], sources: list[Source], settings: Settings) -> Kept
 
 def convert(value: Any, name: str, kind: str) -> Any:
     if not _fits(value, kind):
-        raise ValueError(f"has {type(value).__name__} in column {name!r}, which began as {kind}")
+        raise ValueError(
+            f"has {type(value).__name__} in column {name!r}, which an earlier run or the start "
+            f"of a stream has fixed as {kind}"
+        )
     if kind != "string" or value is None:
         return value
     if isinstance(value, list | dict | bool):

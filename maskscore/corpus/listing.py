@@ -6,7 +6,7 @@ import posixpath
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from pyarrow import fs
@@ -21,7 +21,7 @@ _MANIFESTS = ("_manifest.json", "_study.json")
 _EXPORT = re.compile(
     r"(.+\.(?:jsonl|csv|parquet))(?:\.manifest\.json|\.skipped\.ndjson|\.parts)?", re.I | re.S
 )
-_OF_A_RUN = re.compile(r"part-\d+-of-.*\.parquet|_.*")
+_OF_A_RUN = re.compile(r"/(?:part-\d+-of-[\d-]+\.parquet|_[^/]*|_work/[^/]*)$")
 _DATASET_FILE = re.compile(r"dataset_info\.json|dataset_dict\.json|state\.json|cache-\w+\.arrow")
 _LOCK_FILE, _OUTPUT = "is an editor's lock file", "is an output of maskscore"
 _HIDDEN, _DATASET = "is hidden", "is bookkeeping of a saved dataset"
@@ -35,14 +35,17 @@ class Listing:
         self.left_out: dict[str, str] = {}  # each name's reason
         self._output = shown(os.path.realpath(output)) if output else None
         self._takes_any_ending = takes_any_ending
-        self._listings: dict[str, dict[str, File]] = {}  # of folders, by identity
+        self._listings: dict[str, dict[str, File]] = {}  # of folders in stores, by identity
         self._walked: set[str] = set()
-        self._outputs: dict[str, bool] = {}
         self._expected: set[str] = set()  # left out, to nobody's surprise
 
         named = [file for name in names for file in self._expand(name)]
-        named = [file for file in named if not is_within(file, self._output)]
-        reasons = [self._why_no_input(file, file.beside) for file in named]
+        if not (named := [file for file in named if not _is_within(file, self._output)]):
+            raise MaskscoreError(
+                f"All the inputs are in the output, {output}, which may hold no file that "
+                "maskscore did not write. Choose another output."
+            )
+        reasons = [self._why_no_input(file) for file in named]
         for file, reason in zip(named, reasons, strict=True):
             if reason and (None in reasons or file.kind == "dangling link"):
                 self.leave_out(file.name, reason, is_expected=reason in (_LOCK_FILE, _DATASET))
@@ -124,13 +127,12 @@ class Listing:
             if not isinstance(error.__cause__, PermissionError):
                 raise
             return self.leave_out(folder.name, "may not be read")
-        absent = File("", "")
         for name, file in sorted(children.items()):
-            if is_within(file, self._output):
+            if _is_within(file, self._output):
                 continue
             if name.startswith((".", "_")):
                 self.leave_out(file.name, _HIDDEN, is_expected=True)
-            elif reason := self._why_no_input(file, lambda name: children.get(name, absent)):
+            elif reason := self._why_no_input(file):
                 self.leave_out(file.name, reason, is_expected=file.kind != "dangling link")
             elif file.kind == "folder":
                 yield from self._walk(file)
@@ -141,7 +143,7 @@ class Listing:
             else:
                 self.leave_out(file.name, "has no known ending (name it, or set --format)")
 
-    def _why_no_input(self, file: File, beside: Callable[[str], File]) -> str | None:
+    def _why_no_input(self, file: File) -> str | None:
         name = file.base_name
         if file.kind == "dangling link":
             return "is a dangling link"
@@ -150,34 +152,38 @@ class Listing:
         if name.startswith("~$"):
             return _LOCK_FILE
         if _DATASET_FILE.fullmatch(name) and (
-            name == "dataset_dict.json" or beside("dataset_info.json").kind == "file"
+            name == "dataset_dict.json" or self._sibling(file, "dataset_info.json")
         ):
             return _DATASET
         if export := _EXPORT.fullmatch(name):
-            manifest = beside(f"{export[1]}.manifest.json")
-            if manifest.kind == "file" and _is_manifest(manifest):
+            manifest = self._sibling(file, f"{export[1]}.manifest.json")
+            if manifest and _is_manifest(manifest):
                 return _OUTPUT
         if file.kind == "folder" and self._is_output(file):
             return _OUTPUT
-        return _OUTPUT if _OF_A_RUN.fullmatch(name) and self._is_output(file.join("..")) else None
+        inner = _OF_A_RUN.search(file.path)
+        folder = inner and file.join("../" * inner[0].count("/"))
+        return _OUTPUT if folder and self._is_output(folder) else None
+
+    def _sibling(self, file: File, name: str) -> File | None:
+        listed = self._listings.get(file.join("..").identity) if file.system else None
+        found = file.beside(name) if listed is None else listed.get(name)
+        return found if found and found.kind == "file" else None
 
     def _is_output(self, folder: File) -> bool:
-        if (key := folder.identity) not in self._outputs:
-            listed = self._listings.get(key)
-            names = [name for name in _MANIFESTS if listed is None or name in listed]
-            self._outputs[key] = any(map(_is_manifest, map(folder.join, names)))
-        return self._outputs[key]
+        found = (self._sibling(folder.join(name), name) for name in _MANIFESTS)
+        return any(map(_is_manifest, filter(None, found)))
 
 
 def _is_manifest(file: File) -> bool:
     try:
         with file.open() as stream:
             return b'"maskscore_format"' in stream.read(4096)
-    except MaskscoreError:  # as a rule, there is no such file
+    except MaskscoreError:
         return False
 
 
-def is_within(file: File, output: str | None) -> bool:
+def _is_within(file: File, output: str | None) -> bool:
     """Whether it is part of the output with this identity."""
     if output is None or not (identity := file.identity).startswith(output):
         return False

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
+from maskscore import json_lines
 from maskscore.corpus.folder import Folder
 from maskscore.corpus.job import Job
 from maskscore.corpus.parts import part_name
@@ -125,12 +126,8 @@ class Parts(Sink):
         self._open = None
 
 
-def json_lines(rows: pa.Table) -> bytes:
-    for index, field in enumerate(rows.schema):
-        if field.type == pa.float64():  # JSON has no NaN, which a kept column may hold
-            values = rows.column(index).to_numpy(zero_copy_only=False)
-            rows = rows.set_column(index, field, pa.array(values, from_pandas=True))
-    return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows.to_pylist()).encode()
+def as_json(rows: pa.Table) -> bytes:
+    return b"".join(map(json_lines.encode, rows.to_pylist()))
 
 
 class StandardOutput(Sink):
@@ -142,10 +139,10 @@ class StandardOutput(Sink):
 
     def add(self, rows: pa.Table) -> None:
         if not sys.stdout.isatty() and hasattr(sys.stdout, "buffer"):
-            sys.stdout.buffer.write(json_lines(rows))
+            json_lines.print_bytes(as_json(rows))
         elif len(rows):
-            self._show(rows)
-        sys.stdout.flush()
+            with json_lines.printing():
+                self._show(rows)
 
     def save(self) -> None:
         for each in self.receipt.skipped:

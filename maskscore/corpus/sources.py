@@ -179,8 +179,7 @@ def _from_names(names: list[str], settings: Settings, output: Path | None) -> In
     left_out = listing.left_out = {n: why for n, why in listing.left_out.items() if n not in uses}
     if not sources:
         cause = next((f": {name} {reason}" for name, reason in left_out.items()), "")
-        aside = " outside the output" if output and not cause else ""
-        raise MaskscoreError(f"The inputs hold no file to read{aside}{cause}.")
+        raise MaskscoreError(f"The inputs hold no file to read{cause}.")
     listing.warn()
     return Inputs(sources, left_out)
 

@@ -12,7 +12,7 @@ from maskscore.errors import MaskscoreError, first_line
 # Not urlsplit, which ends a password at its first "/". Keys of S3 and Azure often hold one.
 _URI = re.compile(
     r"""(?P<scheme>.*?)://
-    (?: (?P<user>[^/:@?]*) (?: :(?P<password>[^@]*(?:@[^/@]*)*) )? @ )?
+    (?: (?P<user>[^/:@?]*) (?: :(?P<password>.*) )? @ )?
     (?P<location>[^?]*) (?: \?(?P<options>.*) )?""",
     re.X | re.S,
 )
@@ -63,5 +63,5 @@ class Uri(NamedTuple):
 
 def shown(name: str) -> str:
     """A path or URI as it may be printed and stored: with no secret, and as valid UTF-8."""
-    text = str(Uri.parse(name) or name)
+    text = str(Uri.parse(name) or re.sub(r"^(\w+:/)[^/]*:.*@", r"\1", name))  # as Path bends a URI
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

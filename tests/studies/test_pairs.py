@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from maskscore import MaskscoreError, studies
+from maskscore import MaskscoreError, MaskscoreWarning, studies
 from tests.studies.conftest import write_records
 
 PAIRS = [("the keys are", "the keys is"), ("a table", "table a"), ("lost", "lost")]
@@ -82,3 +82,31 @@ def test_reranking(cli, folder, model, tmp_path):
         "line 2, has no number in 'text'"
         in cli("pairs", path, "-m", folder, "--rerank", "id", "--prior", "text")[2]
     )
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["−1.5", "-1.234", "1e-3", 2], [-1.5, -1.234, 0.001, 2]),
+        (["−1,5", "-1,234", "1.000", "-1 234,5"], [-1.5, -1.234, 1000, -1234.5]),
+        (["-1,234", "-2,000.5"], [-1234, -2000.5]),
+        (["-1,234", "7"], "row 0, has -1,234, whose comma may"),
+        (["-1,5", "-2.5"], "row 0, has a decimal comma, and records, row 1, a decimal point"),
+        (["-"], "has no number"),
+    ],
+)
+def test_priors_as_people_write_them(model, written, expected):
+    records = [{"id": i, "text": "a", "am": each} for i, each in enumerate(written)]
+    if isinstance(expected, str):
+        with pytest.raises(MaskscoreError, match=expected):
+            studies.rerank(model, records, "id", prior="am")
+    else:
+        assert studies.rerank(model, records, "id", prior="am")["prior"].to_pylist() == expected
+
+
+def test_malformed_pairs_can_be_skipped(model):
+    rows = [
+        {"sentence_good": a, "sentence_bad": b} for a, b in [(None, "a"), ("a", "b"), ("a", "")]
+    ]
+    with pytest.warns(MaskscoreWarning, match="row 0, which has null .* row 2, which has nothing"):
+        assert studies.pairs(model, rows, on_error="skip").scores["row"].to_pylist() == [1]
