@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from maskscore.arguments import check_choice
@@ -35,7 +34,6 @@ class Reader:
     text_column: str = "text"
     by_line: bool = False
     on_error: str = "stop"
-    output: Path | None = None  # of the study, which is never read
 
     def __post_init__(self) -> None:
         check_choice("on_error", self.on_error, ("stop", "skip"))
@@ -47,7 +45,7 @@ class Reader:
         split = "line" if self.by_line else "none"
         settings = Settings(self.format, self.encoding, self.text_column, split=split)
         text_key, named, skipped = column_key(self.text_column), [], 0
-        for source in find_inputs(inputs, settings, self.output).sources:
+        for source in find_inputs(inputs, settings).sources:
             for record in source.records(settings, list(columns)):
                 try:
                     made = make(source, record, text_of(record, text_key))

@@ -39,15 +39,20 @@ class Listing:
         self._walked: set[str] = set()
         self._expected: set[str] = set()  # left out, to nobody's surprise
 
-        named = [file for name in names for file in self._expand(name)]
-        if not (named := [file for file in named if not _is_within(file, self._output)]):
+        named = [
+            (file, _OUTPUT if self._is_in_output(file, depth) else self._why_no_input(file))
+            for name in names
+            for file, depth in self._expand(name)
+            if not _is_within(file, self._output)
+        ]
+        if not named:
             raise MaskscoreError(
                 f"All the inputs are in the output, {output}, which may hold no file that "
                 "maskscore did not write. Choose another output."
             )
-        reasons = [self._why_no_input(file) for file in named]
-        for file, reason in zip(named, reasons, strict=True):
-            if reason and (None in reasons or file.kind == "dangling link"):
+        has_others = any(reason is None for _, reason in named)
+        for file, reason in named:
+            if reason and (has_others or file.kind == "dangling link"):
                 self.leave_out(file.name, reason, is_expected=reason in (_LOCK_FILE, _DATASET))
             elif file.kind == "folder":
                 self.files += sorted(self._walk(file), key=lambda inner: inner.path)
@@ -68,28 +73,29 @@ class Listing:
                 stacklevel=4,
             )
 
-    def _expand(self, name: str) -> list[File]:
+    def _expand(self, name: str) -> list[tuple[File, int]]:
+        """Each file with how many of the folders above it a wildcard may have chosen."""
         uri = Uri.parse(name)
-        if not _WILDCARD.search(uri.location if uri else name) or os.path.lexists(name):
+        pattern = uri.location if uri else os.path.expanduser(name)
+        if not _WILDCARD.search(pattern) or os.path.lexists(pattern):
             if (file := File.at(name)).kind == "missing":
                 raise MaskscoreError(
                     f"There is no file or folder {file.name!r:.200}. To score a text itself, use "
                     "--text, or model.score."
                 )
-            return [file]
+            of_a_run = _OF_A_RUN.search(file.path)  # which the shell's wildcard may have reached
+            return [(file, of_a_run[0].count("/") if of_a_run else 0)]
+        fixed = "".join(_WILDCARD.split(pattern)[0].rpartition("/")[:2])
         if uri:
-            found = list(self._matches(uri))
+            root = File.at_uri(uri._replace(location=fixed))
+            matches = self._match(root, PurePosixPath(pattern[len(fixed) :]).parts)
+            found = sorted(matches, key=lambda file: file.path)
         else:
-            found = list(map(File.at, sorted(glob.glob(os.path.expanduser(name), recursive=True))))
+            root = File.at(fixed or ".")
+            found = list(map(File.at, sorted(glob.glob(pattern, recursive=True))))
         if not found:
             raise MaskscoreError(f"No file matches {shown(name)!r:.200}.")
-        return found
-
-    def _matches(self, pattern: Uri) -> Iterator[File]:
-        location = _WILDCARD.split(pattern.location)[0].rpartition("/")[0]
-        root = File.at_uri(pattern._replace(location=location))
-        parts = PurePosixPath(pattern.location[len(location) :].lstrip("/")).parts
-        yield from sorted(self._match(root, parts), key=lambda file: file.path)
+        return [(file, posixpath.relpath(file.path, root.path).count("/")) for file in found]
 
     def _match(self, file: File, parts: tuple[str, ...]) -> Iterator[File]:
         """As `glob` does on this machine."""
@@ -159,11 +165,10 @@ class Listing:
             manifest = self._sibling(file, f"{export[1]}.manifest.json")
             if manifest and _is_manifest(manifest):
                 return _OUTPUT
-        if file.kind == "folder" and self._is_output(file):
-            return _OUTPUT
-        inner = _OF_A_RUN.search(file.path)
-        folder = inner and file.join("../" * inner[0].count("/"))
-        return _OUTPUT if folder and self._is_output(folder) else None
+        return _OUTPUT if file.kind == "folder" and self._is_output(file) else None
+
+    def _is_in_output(self, file: File, depth: int) -> bool:
+        return any(self._is_output(file.join("../" * up)) for up in range(1, depth + 1))
 
     def _sibling(self, file: File, name: str) -> File | None:
         listed = self._listings.get(file.join("..").identity) if file.system else None

@@ -1,6 +1,5 @@
 """Where rows go as they are scored: into parts of a folder, or to standard output."""
 
-import json
 import sys
 import time
 from collections import defaultdict

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from maskscore.corpus.documents import Document
+from maskscore.corpus.uris import shown
 from maskscore.errors import MaskscoreError
 
 ABOUT = ("author", "title")
@@ -19,7 +20,7 @@ def slug(name: str) -> str:
     return re.sub(r"\W+", "-", name).strip("-")[:60] or "corpus"
 
 
-def named(corpora: Any) -> dict[str, Any]:
+def named(corpora: Any, output: str | os.PathLike | None = None) -> dict[str, Any]:
     """From a mapping of names to inputs, or from paths, each of which may be NAME=PATH."""
     if isinstance(corpora, Mapping):
         found = dict(corpora)
@@ -28,10 +29,12 @@ def named(corpora: Any) -> dict[str, Any]:
         for each in [corpora] if isinstance(corpora, str | os.PathLike) else corpora:
             if not isinstance(each, str | os.PathLike):
                 raise MaskscoreError("Name a corpus of records, as in {'novels': records}.")
+            if output is not None and os.path.realpath(each) == os.path.realpath(output):
+                continue  # a wildcard has matched the study's own folder
             name, _, path = os.fspath(each).partition("=")
             if not path or "/" in name or os.path.exists(each):
                 path = os.fspath(each)
-                name = slug(Path(path).name.split(".")[0])
+                name = slug(Path(shown(path)).name.split(".")[0])
                 if folders.setdefault(name, Path(path).parent) != Path(path).parent:
                     raise MaskscoreError(
                         f"Two inputs would be named {name!r}. Name each, as NAME=PATH."

@@ -13,6 +13,7 @@ from maskscore import MaskscoreError, MaskscoreWarning
 from maskscore.corpus import uris
 from maskscore.corpus.settings import Settings
 from maskscore.corpus.sources import find_inputs
+from maskscore.studies.corpora import named
 from tests.corpus.test_tables import texts
 
 
@@ -68,6 +69,7 @@ def test_outputs_are_not_read_as_input(scorer, data):
             found = find_inputs(inputs, Settings(), data / output).sources
             assert [os.path.basename(source.name) for source in found] == ["a.txt"]
         assert maskscore.score_corpus(scorer, "data/*", data / output).texts == 2
+    assert list(named(sorted(data.glob("[as]*")), data / "scores")) == ["a"]
     # Named alone, an output is what the user means.
     assert texts(data / "scores") == texts(data / "x.jsonl") == ["the keys", "the table"]
 
