@@ -7,7 +7,7 @@ from maskscore import json_lines
 from maskscore.benchmark import compare
 from maskscore.benchmark.chart import bar_chart, figure
 from maskscore.benchmark.runs import Case, Run, SamplingCase, TextCheck, read_run
-from maskscore.cli import corpus, options, output
+from maskscore.cli import options, output
 from maskscore.display import printable
 from maskscore.errors import MaskscoreError
 
@@ -18,6 +18,7 @@ def bench(
     saved: Annotated[
         list[Path] | None, Argument(help="Saved runs to compare, in place of measuring.")
     ] = None,
+    *,
     shape: Annotated[
         str | None,
         Option(
@@ -33,10 +34,7 @@ def bench(
         Option(help="With --model: a file, folder or glob of texts to find the error on."),
     ] = None,
     tokens: Annotated[int, Option(min=1, help="Tokens to sample from --texts.")] = 1000,
-    format: corpus.Format = None,
-    encoding: options.Encoding = "utf-8",
-    text_column: options.TextColumn = "text",
-    on_error: corpus.OnError = None,
+    reading: options.Texts,
     length: Annotated[
         list[int] | None, Option(help="Tokens in a text. Repeat for more. Default: 16, 128, 512.")
     ] = None,
@@ -75,8 +73,7 @@ def bench(
         from maskscore.benchmark.accuracy import sample_texts
         from maskscore.benchmark.suite import run_benchmark
 
-        reading = {"format": format, "encoding": encoding, "text_column": text_column}
-        own = sample_texts(texts, tokens, on_error=on_error or "stop", **reading) if texts else []
+        own = sample_texts(texts, tokens, **vars(reading)) if texts else []
         run = run_benchmark(
             shape=shape or "bert-base",
             model=model,

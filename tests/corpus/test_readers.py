@@ -169,3 +169,11 @@ def test_invalid_utf_8_in_parquet_faults_its_own_row(tmp_path):
         texts(tmp_path)
     with pytest.warns(MaskscoreWarning, match="Skipped .*row 1"):
         assert texts(tmp_path, on_error="skip") == ["a", "b"]
+
+
+def test_a_study_can_skip_a_null_text(cli, tmp_path):
+    records = [{"text": text} for text in ("the old grey horse", None, "an old grey horse")]
+    command = "echoes", "--lexical", write_lines(tmp_path / "a.jsonl", records)
+    assert "line 2, has null for its text. Mend it, or use --on-error skip" in cli(*command)[2]
+    with pytest.warns(MaskscoreWarning, match="Skipped .*line 2"):
+        assert cli(*command, "--on-error", "skip")[0] == 0
