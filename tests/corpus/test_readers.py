@@ -175,5 +175,5 @@ def test_a_study_can_skip_a_null_text(cli, tmp_path):
     records = [{"text": text} for text in ("the old grey horse", None, "an old grey horse")]
     command = "echoes", "--lexical", write_lines(tmp_path / "a.jsonl", records)
     assert "line 2, has null for its text. Mend it, or use --on-error skip" in cli(*command)[2]
-    with pytest.warns(MaskscoreWarning, match="Skipped .*line 2"):
-        assert cli(*command, "--on-error", "skip")[0] == 0
+    code, out, err = cli(*command, "--on-error", "skip")
+    assert code == 0 and "old grey horse" in out and "a.jsonl, line 2, which has null" in err
