@@ -67,7 +67,11 @@ def pairs(
         shown = [
             row
             | {"group": row["group"] or "(all)"}
-            | {name: output.Figure(f"{row[name]:.1%}") for name in ("accuracy", "low", "high")}
+            | {
+                name: output.Figure(f"{row[name]:.1%}")
+                for name in ("accuracy", "low", "high")
+                if row["pairs"]
+            }
             for row in shown
         ]
     output.show(shown)

@@ -60,7 +60,9 @@ class Pairs:
 
 
 def totals(scores: Scores, reduction: str) -> np.ndarray:
-    return scores.pll / np.maximum(scores.n_tokens, 1) if reduction == "mean" else scores.pll
+    """NaN for a text that is mostly unknown, whose few easy tokens would win."""
+    found = scores.known_pll / np.maximum(scores.n_known, 1) if reduction == "mean" else scores.pll
+    return np.where(scores.mostly_unknown, np.nan, found)
 
 
 def _read(inputs: Any, layout: _Layout, is_group_needed: bool, **reading: Any) -> Iterator[_Pair]:
@@ -126,10 +128,12 @@ def _score_shared(model: Model, found: list[_Pair], **options: Any) -> Scores:
 
 
 def _summary(group: str | None, margins: np.ndarray) -> dict[str, Any]:
-    wins, count = int((margins > 0).sum()), len(margins)
-    low, high = wilson(wins, count)
+    wins, left_out = int((margins > 0).sum()), int(np.isnan(margins).sum())
+    count = len(margins) - left_out
     counts = {"group": group, "pairs": count, "wins": wins, "ties": int((margins == 0).sum())}
-    return counts | {"accuracy": wins / count, "low": low, "high": high}
+    shares = (wins / count, *wilson(wins, count)) if count else (None,) * 3
+    named = dict(zip(("accuracy", "low", "high"), shares, strict=True))
+    return counts | named | {"mostly_unknown": left_out}
 
 
 def pairs(
@@ -185,12 +189,21 @@ def pairs(
             )
     first, second = totals(scores, reduction).reshape(-1, 2).T
     table = {name: [getattr(pair, name) for pair in found] for name in _Pair._fields[:-1]}
-    table |= {"first_score": first, "second_score": second, "first_wins": first > second}
+    margins = first - second
+    if np.isnan(margins).all():
+        raise MaskscoreError(
+            f"Every pair has a text that is mostly unknown to {model.name}. Choose a model that "
+            "covers this text."
+        )
+    table |= {
+        "first_score": pa.array(first, from_pandas=True),
+        "second_score": pa.array(second, from_pandas=True),
+        "first_wins": pa.array(margins > 0, mask=np.isnan(margins)),
+    }
     table |= {"n_unknown": scores.n_unknown.reshape(-1, 2).sum(1)}
 
     members: dict[str | None, list[int]] = {}
     for index, pair in enumerate(found):
         members.setdefault(pair.group, []).append(index)
-    margins = first - second
     rows = [_summary(name, margins[own]) for name, own in members.items() if name is not None]
     return Pairs(pa.table(table), pa.Table.from_pylist([*rows, _summary(None, margins)]))

@@ -104,9 +104,9 @@ def rerank(
     texts = [row["text"] for row in rows]
     scores = model.score(texts, masking=masking, window=window, progress=progress)
     lists: dict[str, list[dict[str, Any]]] = {}
-    # An empty candidate's score of 0 would beat every other, so it has none, and comes last.
+    # An empty or mostly unknown candidate would beat every other, so it has no score and is last.
     for row, count, value in zip(rows, scores.n_tokens, totals(scores, reduction), strict=True):
-        score = value if count else None
+        score = value if count and not math.isnan(value) else None
         total = None if score is None else row["prior"] + weight * score
         lists.setdefault(row["group"], []).append(row | {"score": score, "total": total})
     return pa.Table.from_pylist(

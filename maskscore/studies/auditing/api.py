@@ -26,7 +26,7 @@ from maskscore.studies.workspace import Workspace
 
 TABLES = ("summary", "words", "examples", "passages", "best", "census", "samples", "occurrences")
 _SAMPLE_LENGTH = 21
-_LONGEST_WINDOW = 512
+_SHORTEST_WINDOW = 8
 
 
 @dataclass(frozen=True)
@@ -93,12 +93,15 @@ def audit(
     }
     shards = Shard.parse(shard).count
     corpora, reader, space = named(corpora), Reader(**reading), Workspace(output, "audit")
-    space.record()  # refuses a folder of other things, before a long download
+    stored = space.record()  # refuses a folder of other things, before a long download
     loaded = (each if isinstance(each, Model) else maskscore.load(each) for each in (base, full))
     models = dict(zip(SIDES, loaded, strict=True))
     # More context for one model would pass for a gain.
+    usual = max(min(model.default_window for model in models.values()), _SHORTEST_WINDOW)
+    if stored.get("is_scoring"):
+        usual = stored["settings"]["window"]
     longest = min(model.max_window for model in models.values())
-    window = check_integer("window", window or min(longest, _LONGEST_WINDOW), 8, longest)
+    window = check_integer("window", window or usual, _SHORTEST_WINDOW, longest)
 
     with space.alone(wait=True):
         if not space.record().get("is_scoring"):

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from maskscore.averages import is_mostly_unknown
 from maskscore.errors import MaskscoreError, first_line
 from maskscore.studies.auditing import census, statistics
 from maskscore.studies.auditing.census import CENSUS
@@ -19,6 +20,7 @@ from maskscore.studies.intervals import interval
 from maskscore.studies.workspace import Workspace
 
 _MEMORY, _MOST_THREADS = "2GB", 8  # each thread needs memory that cannot be spilled
+_BY_PASSAGE = "over (partition by corpus, passage)"
 _EXAMPLES = 3
 _BEFORE, _AFTER = r"(\S{0,20} ){0,10}\S{0,20}$", r"^\S{0,20}( \S{1,20}){0,10}"  # about ten words
 
@@ -87,7 +89,7 @@ class Tables:
         self._passages(thresholds.authors)
 
     def _occurrences(self) -> None:
-        """Every word. One that a model does not know has no gain: unknown tokens score well."""
+        """Every word. One that is unknown, or in a passage that mostly is, has no gain."""
         counts = {self.query(f"select count(*) from {side}_scores")[0][0].as_py() for side in SIDES}
         if counts != {self.query("select sum(len(words))::bigint from prepared")[0][0].as_py()}:
             raise MaskscoreError(
@@ -95,11 +97,16 @@ class Tables:
             )
         numbered = """select corpus, "row" as passage, logprob, rank, unknown,
             row_number() over (partition by corpus, "row" order by start) - 1 as position from"""
+        unreadable = is_mostly_unknown(
+            duckdb.SQLExpression(f"sum(if(b.unknown or f.unknown, len(word), 0)) {_BY_PASSAGE}"),
+            duckdb.SQLExpression(f"sum(len(word)) {_BY_PASSAGE}"),
+        )
         self.write(
             "occurrences",
             f"""select text.*, b.logprob as base_logprob, f.logprob as full_logprob,
                 b.rank = 1 as base_correct, f.rank = 1 as full_correct,
-                if(b.unknown or f.unknown, null, f.logprob::double - b.logprob) as gain
+                if(b.unknown or f.unknown or {unreadable}, null, f.logprob::double - b.logprob)
+                    as gain
             from (select corpus, document, passage, unnest(range(len(words))) as position,
                     unnest(words) as word, unnest(starts) as start, unnest(ends) as "end",
                     unnest(quoted) as quoted from prepared) as text
