@@ -28,7 +28,7 @@ from maskscore.errors import MaskscoreError
 from maskscore.ops.isolation import limit_threads_if_forked
 from maskscore.progress import Progress, progress_bar
 from maskscore.results import Fill, Scores, Tokenized
-from maskscore.sampling.openings import from_prose
+from maskscore.sampling.defaults import from_prose, restraint
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
 from maskscore.sampling.sampler import Sampler
 from maskscore.sampling.samples import Samples
@@ -320,7 +320,7 @@ class Model:
         burn_in: int | None = None,
         thin: int | None = None,
         order: str = "random",
-        temperature: float = 1.0,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         banned: Choices = None,
@@ -338,20 +338,24 @@ class Model:
         sweeps: each is a step for every free token. Only the last state is kept, unless `burn_in`
             or `thin` asks for every `thin`-th state past the first `burn_in` sweeps.
         order: "random" (with replacement), "permutation" or "left_to_right".
+        temperature: 1 by default, or 0.7 for ALBERT.
         max_punctuation: tokens in a row. Without a limit, a chain can stick at a row of full stops.
         method: "gibbs", or "metropolis", whose target is proportional to exp(PLL / temperature).
         pll: also score each sample, from its ids.
         """
         tokenizer, engine = self._tokenizer, self._engine
         starts = check_starts(n, length, start, template, tokenizer, self.max_window)
-        vocabulary = check_tokens(banned, allowed, max_punctuation, tokenizer, self._names)
+        usual = restraint(tokenizer, template is not None)
+        vocabulary = check_tokens(
+            banned, allowed, max_punctuation, tokenizer, self._names, usual.commonest
+        )
         rules = check_rules(
             *(starts, vocabulary, tokenizer.mask_id),
             sweeps=sweeps,
             burn_in=burn_in,
             thin=thin,
             order=order,
-            temperature=temperature,
+            temperature=usual.temperature if temperature is None else temperature,
             top_k=top_k,
             top_p=top_p,
             method=method,

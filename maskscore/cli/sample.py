@@ -20,7 +20,7 @@ def sample(
         Option("--chains", "-n", help="Default: one for each length, start or template."),
     ] = None,
     length: Annotated[
-        list[int] | None, Option(help="Masks to start from. Repeat to mix lengths. Default: 21.")
+        list[int] | None, Option(help="Tokens in a chain. Repeat to mix lengths. Default: 21.")
     ] = None,
     start: Annotated[
         list[str] | None, Option(help="A text to start from. Repeat for more.")
@@ -34,7 +34,9 @@ def sample(
     ] = None,
     thin: Annotated[int | None, Option(help="Keep a state every so many sweeps.")] = None,
     order: Annotated[str, Option(help="random, permutation or left_to_right.")] = "random",
-    temperature: Annotated[float, Option(help="0 takes the first choice.")] = 1.0,
+    temperature: Annotated[
+        float | None, Option(help="0 takes the first choice. Default: 1, or 0.7 for ALBERT.")
+    ] = None,
     top_k: Annotated[int | None, Option(help="Draw from this many best tokens.")] = None,
     top_p: Annotated[
         float | None, Option(help="Draw from the best tokens that hold this much probability.")

@@ -106,7 +106,12 @@ def _token_ids(name: str, tokens: Any, tokenizer: Tokenizer, vocabulary: int) ->
 
 
 def check_tokens(
-    banned: Any, allowed: Any, max_punctuation: Any, tokenizer: Tokenizer, names: np.ndarray
+    banned: Any,
+    allowed: Any,
+    max_punctuation: Any,
+    tokenizer: Tokenizer,
+    names: np.ndarray,
+    commonest: int | None,
 ) -> Vocabulary:
     marks, most_marks = np.zeros(len(names), np.int64), _NO_LIMIT
     if max_punctuation is not None:
@@ -114,6 +119,7 @@ def check_tokens(
         marks = _count_marks(tokenizer, len(names))
     if allowed is None:
         may = np.array([not _PLACEHOLDER.fullmatch(name) for name in names]) & (marks <= most_marks)
+        may[commonest or len(names) :] = False
         if tokenizer.is_for_sequences:
             may &= _is_ordinary_residue(names)
     else:

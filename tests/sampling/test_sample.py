@@ -1,13 +1,15 @@
 import json
+import re
 import sys
 
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import maskscore
 from maskscore.engine.encoder import Encoder
-from maskscore.sampling import sampler
+from maskscore.sampling import defaults, sampler
 from tests.support import oracle, tiny
 
 
@@ -37,6 +39,41 @@ def test_a_chain_depends_on_its_seed_and_number_alone(model, monkeypatch, method
     runner = model._engine.runner
     runner.budget = runner.budget._replace(rows=12)
     assert sample([5, 2, 7, 5, 3, 9]) == many
+
+
+def english(*more):
+    words = sorted(set(re.findall(r"\w+|\S", " ".join(defaults._SENTENCES).lower())))
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *more]
+    tokenizer = transformers.BertTokenizer(vocab={name: i for i, name in enumerate(names)})
+    return maskscore.load(tiny.make_model("bert", tokenizer), tokenizer=tokenizer), len(names)
+
+
+def test_chains_start_from_prose_where_the_tokenizer_is_for_english(model):
+    def sample(model, **options):
+        return lists(model.sample(sweeps=1, seed=17, **options))
+
+    own, masks = english()[0], " ".join(["[MASK]"] * 6)
+    starts = ["She had never been to.", "Most of the people who."]
+    assert sample(own, length=[6, 6]) == sample(own, start=starts) != sample(own, template=masks)
+    assert sample(own, length=[6, 30])[0] == sample(own, length=6)[0]
+    assert sample(model, length=6) == sample(model, template=masks)
+
+
+def test_albert_keeps_to_its_common_tokens():
+    model, size = english(*(f"w{i}" for i in range(8000)), "▁evalle", "▁joyah")
+
+    def sample(**options):
+        return np.concatenate(model.sample(2, sweeps=1, seed=0, **options).ids)
+
+    assert sample().max() < 4000 and np.array_equal(sample(), sample(temperature=0.7))
+    assert sample(allowed=range(size)).max() > 4000 < sample(template="[MASK] " * 9).max()
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "albert/albert-base-v2"])
+def test_the_defaults_give_english(name):
+    texts = maskscore.load(name).sample(3, sweeps=10, seed=0).texts
+    assert all(len(set(re.findall("[a-z]+", text))) > 8 for text in texts), texts
 
 
 def test_a_new_seed_is_reported(model):

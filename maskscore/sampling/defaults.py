@@ -1,10 +1,7 @@
-"""Ordinary text for chains to start from.
-
-A row of masks is like nothing that a model was trained on. DistilBERT takes it for Tamil or Greek,
-RoBERTa for code, and the chain then stays there.
-"""
+"""What keeps chains in a model's ordinary language."""
 
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +47,21 @@ _SENTENCES = (
 _MOST_TOKENS_PER_WORD = 1.35
 
 
+class Restraint(NamedTuple):
+    temperature: float = 1.0
+    commonest: int | None = None  # draw from this many of the first tokens
+
+
+def restraint(tokenizer: Tokenizer, is_template: bool) -> Restraint:
+    """The English ALBERTs put names from their training books, such as "evalle", anywhere.
+
+    Within a few sweeps a free chain is one rare word, over and over. A ban on the rare tokens,
+    which come last in the vocabulary, is not enough by itself.
+    """
+    is_english_albert = "▁evalle" in tokenizer.ids and "▁joyah" in tokenizer.ids
+    return Restraint(0.7, 4000) if is_english_albert and not is_template else Restraint()
+
+
 @lru_cache(4)
 def _sentences(tokenizer: Tokenizer) -> list[list[int]] | None:
     """Their ids, each after a space. None if the tokenizer was not made for English."""
@@ -61,7 +73,11 @@ def _sentences(tokenizer: Tokenizer) -> list[list[int]] | None:
 
 
 def from_prose(starts: list[Start], tokenizer: Tokenizer, seed: int) -> list[Start]:
-    """Starts of the same lengths. A chain's depends on the seed and its number alone."""
+    """Starts of the same lengths. A chain's depends on the seed and its number alone.
+
+    A row of masks is like nothing that a model was trained on. DistilBERT takes it for Tamil or
+    Greek, RoBERTa for code, and the chain then stays there.
+    """
     if (sentences := _sentences(tokenizer)) is None:
         return starts
 
