@@ -30,6 +30,7 @@ def test_a_dash_is_standard_output(cli, folder, tmp_path, monkeypatch):
     commands = [
         ("score", "a.csv"),
         ("score", "-t", "a"),
+        ("pairs", "a.csv", "--columns=text,other"),
     ]
     for command in commands:
         code, out, _ = cli(*command, "-m", folder, "-o", "-")

@@ -63,6 +63,8 @@ def pairs(
         rows, shown = result.scores.to_pylist(), result.groups.to_pylist()
     if path:
         output.write_records(rows, path)
+        if not output.is_file(path):
+            return
     if not rerank and output.wants_table(None):
         shown = [
             row

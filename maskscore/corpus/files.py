@@ -41,7 +41,7 @@ _FORMATS = {
     **dict.fromkeys((".fasta", ".fa", ".faa", ".fna", ".fas"), "fasta"),
     ".csv": "csv",
 }
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
+_READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, pa.ArrowException)
 _BUFFER_BYTES, _MEASURED_BYTES = 1 << 16, 1 << 22
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 

@@ -27,7 +27,9 @@ def names(sources: list[Source], settings: Settings) -> list[str]:
     """Without `keep`, all that a table of files says of them, and FASTA's names."""
     found = [*(settings.keep or (name for source in sources for name in source.metadata))]
     if not settings.keep and any(source.format == "fasta" for source in sources):
-        found += ["id", "description"]
+        found += [
+            name for name in ("id", "description") if name != column_key(settings.text_column)
+        ]
     if settings.splits_prose and any(source.format == "text" for source in sources):
         found += ["author", "title"]
     return list({column_key(name): name for name in reversed(found)}.values())[::-1]

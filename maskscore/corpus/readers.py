@@ -56,11 +56,11 @@ def _undecodable(encoding: str) -> str:
 
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[TextFile]:
-    try:
-        with file.open() as stream:
+    with file.open() as stream:
+        try:
             yield TextFile(stream, encoding, file.unpacked_size())
-    except UnicodeError:
-        raise MaskscoreError(f"{file.name} {_undecodable(encoding)}.") from None
+        except UnicodeError:
+            raise MaskscoreError(f"{file.name} {_undecodable(encoding)}.") from None
 
 
 def read_lines(file: File, encoding: str) -> Iterator[Line]:
@@ -97,8 +97,8 @@ def _fasta_entries(lines: Iterable[Line]) -> Iterator[list[Line]]:
             yield entry
             entry, length = [], 0
         # An entry past the limit is refused, so the rest of it need not be held.
-        if line.text.strip() and not line.text.startswith(";") and length <= LONGEST_TEXT:
-            length += len(line.text.strip()) if entry else 0
+        if line.text.strip() and not line.text.startswith(";") and length <= LONGEST_TEXT + 1:
+            length += sum(map(len, line.text.split())) if entry else 0
             entry.append(line)
     if entry:
         yield entry
@@ -116,5 +116,5 @@ def fasta(lines: Iterable[Line], column: str) -> Iterator[Record]:
             fault = fault or "has no sequence"
         elif ">" in sequence:
             fault = fault or "has a > inside its sequence (is a line break missing?)"
-        values = {"id": name, "description": description.strip(), column: sequence}
+        values = {column: sequence, "id": name, "description": description.strip()}
         yield Record(row, first.number, (rest or [first])[-1].share, values, fault)

@@ -64,7 +64,8 @@ class Settings:
             raise MaskscoreError(
                 f"tokens adds lists to a text's row. Leave it out, or by={self.by}."
             )
-        if self.no_text and column_key(self.text_column) in map(column_key, self.keep):
+        text = f"{column_key(self.text_column)}."  # a kept column may also enclose the text's
+        if self.no_text and any(text.startswith(f"{column_key(name)}.") for name in self.keep):
             raise MaskscoreError(f"no_text forbids keeping the column {self.text_column!r}.")
         try:
             "".encode(codecs.lookup(self.encoding).name)

@@ -14,6 +14,7 @@ from maskscore.arguments import check_choice, check_number
 from maskscore.corpus.documents import Reader, label
 from maskscore.corpus.pieces import place
 from maskscore.corpus.records import Record
+from maskscore.corpus.settings import column_key
 from maskscore.corpus.sources import Source
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress
@@ -89,6 +90,8 @@ def rerank(
         written = (label(prior, record.values) or "") if prior else "0"
         if not (readings := _numbers(written)):
             raise ValueError(f"has no number in {prior!r}")
+        if prior and isinstance(record.values[column_key(prior)], float):  # nobody wrote its point
+            readings = dict.fromkeys(_NUMBERS, readings["."])
         priors.append(_Prior(place(source.name, record.row, record.line), written, readings))
         return {"group": name, "source": source.name, "row": record.row, "text": text.strip()}
 

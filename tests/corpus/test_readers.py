@@ -127,6 +127,8 @@ def test_nested_fields(rows_of, tmp_path):
             ("a", "T", 1999, 1),
             ("b", None, None, 2),
         ]
+    with pytest.raises(MaskscoreError, match="no_text forbids"):
+        rows_of(records, text_column="doc.text", keep="doc", no_text=True)
 
 
 def test_kept_types_come_from_every_record(rows_of, tmp_path):

@@ -92,6 +92,7 @@ def test_reranking(cli, folder, model, tmp_path):
         (["-1,234", "-2,000.5"], [-1234, -2000.5]),
         (["-1,234", "7"], "row 0, has -1,234, whose comma may"),
         (["-1,5", "-2.5"], "row 0, has a decimal comma, and records, row 1, a decimal point"),
+        (["-1,5", -1.234], [-1.5, -1.234]),
         (["-"], "has no number"),
     ],
 )

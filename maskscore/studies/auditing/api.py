@@ -76,7 +76,7 @@ def audit(
     base, full: a `Model`, or what `load` takes.
     corpora: a mapping of names to inputs, or paths, each of which may be NAME=PATH.
     notify: is told the estimated time before scoring starts.
-    reading: format, encoding, text_column and by_line.
+    reading: format, encoding, text_column, by_line and on_error.
     """
     thresholds = Thresholds(
         check_integer("min_count", min_count, 1, 10**9),
@@ -92,7 +92,7 @@ def audit(
         "language": language,
     }
     shards = Shard.parse(shard).count
-    corpora, reader, space = named(corpora), Reader(**reading), Workspace(output, "audit")
+    corpora, reader, space = named(corpora, output), Reader(**reading), Workspace(output, "audit")
     stored = space.record()  # refuses a folder of other things, before a long download
     loaded = (each if isinstance(each, Model) else maskscore.load(each) for each in (base, full))
     models = dict(zip(SIDES, loaded, strict=True))

@@ -190,7 +190,7 @@ def echoes(
     if server and model and not local_judge:
         arbiter = Server(server, judge or model, **asking)
     check_integer("segment_words", segment_words, 5, 200)
-    stories = read_stories(named(corpora), Reader(**reading), prompt, group, segment_words)
+    stories = read_stories(named(corpora, output), Reader(**reading), prompt, group, segment_words)
 
     space = Workspace(output, "echoes")
     with space.alone():

@@ -132,7 +132,7 @@ def train_genres(
     characters: each model's budget.
     holdout: the share of each genre's authors or books to leave unread.
     holdout_dir: for those. By default it is OUTPUT-heldout, beside the models.
-    reading: format, encoding, text_column and by_line.
+    reading: format, encoding, text_column, by_line and on_error.
     """
     settings = {
         "characters": check_integer("characters", characters, _STREAMS * _STEPS, 10**12),
@@ -147,7 +147,7 @@ def train_genres(
         if not (space.record().get("results") or any(space.work.glob("*.safetensors"))):
             space.start_over()
         space.agree("settings", settings)
-        genres = _grouped(named(corpora), Reader(**reading), by, only)
+        genres = _grouped(named(corpora, output), Reader(**reading), by, only)
         split = Split(space, genres, holdout, seed, HeldOutFolder(space.path, holdout_dir))
         books = {name: list(map(as_read, split.training_texts(name))) for name in split.held_out}
         for name in (name for name in books if sum(map(len, books[name])) < _STREAMS * _STEPS):

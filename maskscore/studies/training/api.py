@@ -70,7 +70,7 @@ def train(
     checkpoint: a model to train on from, in place of a new one.
     tokenizer: a vocabulary to use, in place of a new one of `vocabulary` tokens.
     holdout_dir: for the held-out documents. By default it is OUTPUT-heldout, beside the model.
-    reading: format, encoding, text_column and by_line.
+    reading: format, encoding, text_column, by_line and on_error.
     """
     check_choice("preset", preset, PRESETS)
     if checkpoint and tokenizer:
@@ -92,7 +92,7 @@ def train(
     }
     if (place := find_device(device)).index:
         raise MaskscoreError("Choose GPUs for training with CUDA_VISIBLE_DEVICES, not device.")
-    corpora, reader, space = named(corpora), Reader(**reading), Workspace(output, "train")
+    corpora, reader, space = named(corpora, output), Reader(**reading), Workspace(output, "train")
     folder = HeldOutFolder(space.path, holdout_dir)
     # Other processes wait while the first reads the corpora, which can take hours.
     state = PartialState(cpu=place.type == "cpu", timeout=timedelta(days=1))
