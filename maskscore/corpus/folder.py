@@ -86,9 +86,9 @@ class Folder:
         return found
 
     def note(self, **values: Any) -> None:
-        self._write(self.record() | values)
+        self.rewrite(self.record() | values)
 
-    def _write(self, values: dict[str, Any]) -> None:
+    def rewrite(self, values: dict[str, Any]) -> None:
         header = {"maskscore_format": FORMAT} | ({"study": self._study} if self._study else {})
         with self.replacing(self._record_name) as path:
             path.write_text(json.dumps(header | values | header, indent=2) + "\n")
@@ -97,7 +97,7 @@ class Folder:
         """For a run that has nothing worth keeping yet, and so need not bind the next."""
         for folder in (self.path / "heldout", self.work):
             shutil.rmtree(folder, ignore_errors=True)
-        self._write({})
+        self.rewrite({})
 
     def agree(self, section: str, settings: dict[str, Any]) -> None:
         """Records these, or checks them against the record."""

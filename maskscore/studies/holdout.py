@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from maskscore.corpus.documents import Document
-from maskscore.corpus.folder import writing_to
+from maskscore.corpus.folder import FORMAT, STUDY_RECORD, Folder, writing_to
 from maskscore.errors import MaskscoreError
 from maskscore.studies.corpora import Tally, author_key, digest
-from maskscore.studies.workspace import FORMAT, RECORD, Workspace
 
 
 class HeldOutFolder:
@@ -34,7 +33,7 @@ class HeldOutFolder:
     def _own_files(self) -> list[str] | None:
         """Their names, or None for a folder that another run or the user has filled."""
         with suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads((self.path / RECORD).read_bytes())
+            record = json.loads((self.path / STUDY_RECORD).read_bytes())
             return list(record["files"]) if record["model"] == self._model else None
         return None if any(self.path.glob("*")) else []
 
@@ -56,7 +55,7 @@ class HeldOutFolder:
                 for stale in {Path(name).name for name in own} - set(drafts):
                     (self.path / stale).unlink(missing_ok=True)
                 record = {"maskscore_format": FORMAT, "study": "heldout", "model": self._model}
-                (self.path / RECORD).write_text(json.dumps(record | {"files": [*drafts]}))
+                (self.path / STUDY_RECORD).write_text(json.dumps(record | {"files": [*drafts]}))
             for name, draft in drafts.items():
                 Path(shutil.copyfile(draft, self.path / f".{name}.tmp")).replace(self.path / name)
             if self._inside.is_dir() and not self._inside.samefile(self.path):
@@ -79,7 +78,7 @@ class Split:
 
     def __init__(
         self,
-        space: Workspace,
+        space: Folder,
         corpora: Mapping[str, Iterable[Document]],
         share: float,
         seed: int,

@@ -15,6 +15,7 @@ import maskscore
 from maskscore import Model
 from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.corpus.documents import Reader
+from maskscore.corpus.folder import Folder
 from maskscore.corpus.settings import Shard
 from maskscore.errors import MaskscoreError
 from maskscore.studies.auditing import census, estimate
@@ -22,7 +23,6 @@ from maskscore.studies.auditing.passages import SIDES, write_passages
 from maskscore.studies.auditing.report import write_report
 from maskscore.studies.auditing.tables import Tables, Thresholds, passages_file, scores_folder
 from maskscore.studies.corpora import ABOUT, Tally, named
-from maskscore.studies.workspace import Workspace
 
 TABLES = ("summary", "words", "examples", "passages", "best", "census", "samples", "occurrences")
 _SAMPLE_LENGTH = 21
@@ -92,26 +92,24 @@ def audit(
         "language": language,
     }
     shards = Shard.parse(shard).count
-    corpora, reader, space = named(corpora, output), Reader(**reading), Workspace(output, "audit")
-    stored = space.record()  # refuses a folder of other things, before a long download
+    corpora, reader, space = named(corpora, output), Reader(**reading), Folder(output, "audit")
+    record = space.record()  # refuses a folder of other things, before a long download
     loaded = (each if isinstance(each, Model) else maskscore.load(each) for each in (base, full))
     models = dict(zip(SIDES, loaded, strict=True))
+    begun = record.get("settings", {}) if record.get("is_scoring") else {}
     # More context for one model would pass for a gain.
     usual = max(min(model.default_window for model in models.values()), _SHORTEST_WINDOW)
-    if stored.get("is_scoring"):
-        usual = stored["settings"]["window"]
     longest = min(model.max_window for model in models.values())
-    window = check_integer("window", window or usual, _SHORTEST_WINDOW, longest)
+    window = check_integer(
+        "window", window or begun.get("window", usual), _SHORTEST_WINDOW, longest
+    )
+    settings = _of_models(models, begun) | {"window": window, **cutting}
 
     with space.alone(wait=True):
         if not space.record().get("is_scoring"):
-            space.start_over()
-        space.agree(
-            "settings",
-            {f"the {side} model's checksum": model.fingerprint for side, model in models.items()}
-            | {f"the {side} model's precision": model.precision for side, model in models.items()}
-            | {"window": window, **cutting},
-        )
+            # A dry or failed run binds nothing. Its files stay: another shard may be using them.
+            space.rewrite({})
+        space.agree("settings", settings)
         for name, inputs in corpora.items():
             _prepare(space, name, Tally(name, reader.documents(inputs, ABOUT)), models, cutting)
         if not dry_run:
@@ -148,11 +146,21 @@ def audit(
     return Audit(space.path, seconds, missing)
 
 
+def _of_models(models: dict[str, Model], begun: dict[str, Any]) -> dict[str, Any]:
+    """A model keeps the checksum that the audit was begun with, which may be of format 1."""
+    found = {}
+    for side, model in models.items():
+        stored = begun.get(key := f"the {side} model's checksum")
+        found[key] = stored if stored and model.has_fingerprint(stored) else model.fingerprint
+        found[f"the {side} model's precision"] = model.precision
+    return found
+
+
 def _prepare(
-    space: Workspace, name: str, tally: Tally, models: dict[str, Model], cutting: dict[str, Any]
+    space: Folder, name: str, tally: Tally, models: dict[str, Model], cutting: dict[str, Any]
 ) -> None:
     section = f"text for {name}"
-    if (path := passages_file(space, name)).exists():
+    if (path := passages_file(space, name)).exists() and section in space.record():
         deque(tally, 0)
         return space.agree(section, {"its checksum": tally.digest})
     with space.replacing(path) as draft:
@@ -160,11 +168,11 @@ def _prepare(
             raise MaskscoreError(
                 f"The corpus {name!r} has no passage to score. Raise --sample, or add text."
             )
-        space.note(**{section: {"its checksum": tally.digest}})
+    space.note(**{section: {"its checksum": tally.digest}})
 
 
 def _seconds(
-    space: Workspace,
+    space: Folder,
     names: list[str],
     side: str,
     model: Model,

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from maskscore import Model
+from maskscore.corpus.folder import Folder
 from maskscore.studies.auditing.passages import SIDES
 from maskscore.studies.auditing.tables import Tables
 from maskscore.studies.intervals import wilson
 from maskscore.studies.pages import render
-from maskscore.studies.workspace import Workspace
 
 _WORDS_SHOWN = 30
 _MOST_WORDS_OF_A_PASSAGE = 400
@@ -70,7 +70,7 @@ def _samples(tables: Tables, side: str) -> dict[str, Any] | None:
 
 
 def write_report(
-    space: Workspace, tables: Tables, names: list[str], models: dict[str, Model], facts: dict
+    space: Folder, tables: Tables, names: list[str], models: dict[str, Model], facts: dict
 ) -> None:
     page = render(
         "audit.html",

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from maskscore.averages import is_mostly_unknown
+from maskscore.corpus.folder import Folder
 from maskscore.errors import MaskscoreError, first_line
 from maskscore.studies.auditing import census, statistics
 from maskscore.studies.auditing.census import CENSUS
 from maskscore.studies.auditing.passages import SIDES
 from maskscore.studies.intervals import interval
-from maskscore.studies.workspace import Workspace
 
 _MEMORY, _MOST_THREADS = "2GB", 8  # each thread needs memory that cannot be spilled
 _BY_PASSAGE = "over (partition by corpus, passage)"
@@ -32,18 +32,18 @@ class Thresholds(NamedTuple):
     authors: int
 
 
-def passages_file(space: Workspace, corpus: str) -> Path:
+def passages_file(space: Folder, corpus: str) -> Path:
     return space.work / corpus / "passages.parquet"
 
 
-def scores_folder(space: Workspace, corpus: str, side: str) -> Path:
+def scores_folder(space: Folder, corpus: str, side: str) -> Path:
     return space.work / corpus / side
 
 
 class Tables:
     """Each is written as NAME.parquet, and can then be queried under its name."""
 
-    def __init__(self, space: Workspace, corpora: Iterable[str]) -> None:
+    def __init__(self, space: Folder, corpora: Iterable[str]) -> None:
         self._space, self._corpora = space, list(corpora)
         spill, threads = str(space.work / ".spill"), min(os.cpu_count() or 1, _MOST_THREADS)
         self._database = duckdb.connect(

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.corpus.documents import Reader
+from maskscore.corpus.folder import Folder
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
@@ -24,7 +25,6 @@ from maskscore.studies.echoing.replies import Unusable
 from maskscore.studies.echoing.score import sui_generis
 from maskscore.studies.echoing.server import Server
 from maskscore.studies.echoing.stories import Story, read_stories
-from maskscore.studies.workspace import Workspace
 
 _UNUSABLE_AT_FIRST = 50
 
@@ -192,7 +192,7 @@ def echoes(
     check_integer("segment_words", segment_words, 5, 200)
     stories = read_stories(named(corpora, output), Reader(**reading), prompt, group, segment_words)
 
-    space = Workspace(output, "echoes")
+    space = Folder(output, "echoes")
     with space.alone():
         space.note()
         with closing(Answers(space.path / "answers.sqlite")) as answers:

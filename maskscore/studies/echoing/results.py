@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from maskscore.corpus.folder import Folder
 from maskscore.studies.echoing.lexical import lexical_echoes
 from maskscore.studies.echoing.questions import Continuation
 from maskscore.studies.echoing.score import sui_generis
 from maskscore.studies.echoing.stories import Story
 from maskscore.studies.intervals import interval
 from maskscore.studies.pages import render
-from maskscore.studies.workspace import Workspace
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 _PLACE = {"prefix": _WHOLE, "draw": _WHOLE, "text": _TEXT}
@@ -73,7 +73,7 @@ def _group(name: str, stories: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def write(
-    space: Workspace,
+    space: Folder,
     judged: Iterable[tuple[Story, list[Drawn]]],
     decay: float,
     floor: float,

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskscore.checkpoint.files import read_json, reading
+from maskscore.corpus.folder import Folder
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.studies import typography
-from maskscore.studies.workspace import Workspace
 
 State = tuple[Tensor, Tensor]
 UNKNOWN = 0
@@ -78,7 +78,7 @@ class Genres:
     """The folder of a finished `genre train`."""
 
     def __init__(self, folder: str | os.PathLike, device: str | None) -> None:
-        space = Workspace(folder, "genre train")
+        space = Folder(folder, "genre train")
         record = space.record()
         if (
             not record.get("corpora")

@@ -16,6 +16,7 @@ from torch import Tensor
 from maskscore.arguments import check_integer, check_number
 from maskscore.checkpoint.files import reading as reading_file
 from maskscore.corpus.documents import Document, Reader
+from maskscore.corpus.folder import Folder
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
@@ -29,7 +30,6 @@ from maskscore.studies.genre.network import (
     find_alphabet,
 )
 from maskscore.studies.holdout import HeldOutFolder, Split
-from maskscore.studies.workspace import Workspace
 
 _STREAMS = _STEPS = 50
 _LEARNING_RATE, _CLIP = 2e-3, 5.0
@@ -64,7 +64,7 @@ def _grouped(
 
 
 def _fit(
-    model: CharacterModel, ids: Tensor, steps: int, space: Workspace, name: str, advance: Callable
+    model: CharacterModel, ids: Tensor, steps: int, space: Folder, name: str, advance: Callable
 ) -> None:
     optimizer = torch.optim.RMSprop(model.parameters(), _LEARNING_RATE, alpha=0.95)
     path, first, state, saved_at = space.work / f"{name}.safetensors", 0, None, time.monotonic()
@@ -100,7 +100,7 @@ def _fit(
         advance(_STREAMS * _STEPS)
 
 
-def _save(space: Workspace, path: Any, tensors: dict[str, Tensor]) -> None:
+def _save(space: Folder, path: Any, tensors: dict[str, Tensor]) -> None:
     # Copies, since cuDNN keeps an LSTM's weights in one block.
     own = {key: each.to("cpu", copy=True).contiguous() for key, each in tensors.items()}
     with space.replacing(path) as draft:
@@ -142,7 +142,7 @@ def train_genres(
         "seed": check_integer("seed", seed, 0, 2**32 - 1),
     }
     only = [only] if isinstance(only, str) else only
-    place, space = find_device(device), Workspace(output, "genre train")
+    place, space = find_device(device), Folder(output, "genre train")
     with space.alone():
         if not (space.record().get("results") or any(space.work.glob("*.safetensors"))):
             space.start_over()

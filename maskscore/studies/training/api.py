@@ -15,6 +15,7 @@ from accelerate import PartialState
 from maskscore.arguments import check_choice, check_integer, check_number
 from maskscore.checkpoint.automodel import from_pretrained, longest_window, masked_model, quietly
 from maskscore.corpus.documents import Reader
+from maskscore.corpus.folder import Folder
 from maskscore.engine.backend import find_device
 from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress
@@ -25,7 +26,6 @@ from maskscore.studies.training.evaluation import held_out_loss
 from maskscore.studies.training.loop import run_trainer
 from maskscore.studies.training.presets import LEARNING_RATE_FROM_CHECKPOINT, PRESETS, Preset
 from maskscore.studies.training.sequences import Sequences, stretches, write_ids
-from maskscore.studies.workspace import Workspace
 
 _HEAD_SIZE = 64
 
@@ -92,7 +92,7 @@ def train(
     }
     if (place := find_device(device)).index:
         raise MaskscoreError("Choose GPUs for training with CUDA_VISIBLE_DEVICES, not device.")
-    corpora, reader, space = named(corpora, output), Reader(**reading), Workspace(output, "train")
+    corpora, reader, space = named(corpora, output), Reader(**reading), Folder(output, "train")
     folder = HeldOutFolder(space.path, holdout_dir)
     # Other processes wait while the first reads the corpora, which can take hours.
     state = PartialState(cpu=place.type == "cpu", timeout=timedelta(days=1))
@@ -158,7 +158,7 @@ def _continued(name: str, length: int) -> Any:
     return model
 
 
-def _prepare(space: Workspace, split: Split, tokenizer: Any, settings: dict[str, Any]) -> None:
+def _prepare(space: Folder, split: Split, tokenizer: Any, settings: dict[str, Any]) -> None:
     def texts() -> Iterator[str]:
         for name in sorted(split.held_out):
             yield from stretches(split.training_texts(name), settings["fold"])
@@ -198,7 +198,7 @@ def _new_model(recipe: Preset, tokenizer: Any) -> Any:
     return transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**config))
 
 
-def _train(space: Workspace, model: Any, recipe: Preset, seed: int, progress: Progress) -> None:
+def _train(space: Folder, model: Any, recipe: Preset, seed: int, progress: Progress) -> None:
     tokenizer = from_pretrained("AutoTokenizer", str(space.path))
     model = model or _new_model(recipe, tokenizer)
     count = recipe.tokens // (recipe.batch * recipe.length) * recipe.batch
@@ -215,7 +215,7 @@ def _train(space: Workspace, model: Any, recipe: Preset, seed: int, progress: Pr
         space.note(result=result, losses=losses)
 
 
-def _evaluate(space: Workspace, split: Split, settings: dict[str, Any], device: Any) -> None:
+def _evaluate(space: Folder, split: Split, settings: dict[str, Any], device: Any) -> None:
     model = masked_model(str(space.path)).to(device).eval()
     tokenizer, losses = from_pretrained("AutoTokenizer", str(space.path)), {}
     for name in split.held_out:
