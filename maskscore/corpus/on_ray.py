@@ -101,8 +101,9 @@ def _cluster(address: str | None) -> Iterator[Any]:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
-    except (ConnectionError, ValueError) as error:
-        raise MaskscoreError(f"Cannot reach Ray at {address}: {first_line(error)}") from error
+    except Exception as error:  # all that it raises for a machine that is slow to start
+        what = f"reach Ray at {address}" if address else "start Ray"
+        raise MaskscoreError(f"Cannot {what}: {first_line(error)}") from error
     try:
         yield ray
     finally:

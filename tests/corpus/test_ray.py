@@ -4,6 +4,7 @@ import sys
 
 import psutil
 import pytest
+import torch
 
 import maskscore
 from maskscore.cli.options import with_ray_address
@@ -32,6 +33,56 @@ def test_a_killed_worker_is_replaced(folder, tmp_path, monkeypatch):
         finally:
             driver.terminate()
     assert_each_once(out, model, texts)
+
+
+DOOMED = """
+import sys, time, warnings
+import maskscore, ray
+
+class Doomed(maskscore.Model):
+    def __reduce__(self):  # as if every worker ran out of memory while it loaded the model
+        return eval, (f"open({sys.argv[4]!r}, 'a').write('x'), __import__('os')._exit(9)",)
+
+model = maskscore.load(sys.argv[1], device="cpu", precision="exact")
+model.__class__ = Doomed
+ray.init(address="local", num_cpus=1, include_dashboard=False, log_to_driver=False)
+other_job = ray.util.placement_group([{"CPU": 1}])
+ray.get(other_job.ready())
+while ray.available_resources().get("CPU"):
+    time.sleep(0.1)
+
+def make_room(message, *details):
+    print(message)
+    ray.util.remove_placement_group(other_job)
+
+warnings.simplefilter("ignore")
+warnings.simplefilter("always", maskscore.MaskscoreWarning)
+warnings.showwarning = make_room
+try:
+    maskscore.score_corpus(model, sys.argv[2], sys.argv[3], ray=True)
+except maskscore.MaskscoreError as error:
+    print(error)
+"""
+
+
+def test_a_full_cluster_and_a_worker_that_always_dies_are_reported(folder, tmp_path, monkeypatch):
+    pytest.importorskip("ray.data")
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # stay on loopback
+    corpus, deaths = write_jsonl(tmp_path / "a.jsonl", make_texts(5)), tmp_path / "deaths"
+    command = [sys.executable, "-c", DOOMED, folder, corpus, tmp_path / "out", deaths]
+    printed = subprocess.check_output(command, text=True, timeout=600)
+    assert "no room" in printed and "died more than 3 times" in printed
+    assert deaths.read_text() == "xxxx"
+
+
+@pytest.mark.parametrize("device", ["cuda:1", 2, torch.device("cuda", 10)], ids=str)
+def test_a_numbered_gpu_is_refused(scorer, tmp_path, monkeypatch, device):
+    monkeypatch.setattr(scorer, "requested_device", device)
+    corpus = write_jsonl(tmp_path / "a.jsonl", make_texts(5))
+    with pytest.raises(maskscore.MaskscoreError, match="CUDA_VISIBLE_DEVICES"):
+        maskscore.score_corpus(scorer, corpus, tmp_path / "out", ray=True)
 
 
 def test_the_address_may_be_left_out():
