@@ -3,6 +3,7 @@
 import codecs
 import fileinput
 import io
+import json
 import pickle
 import tempfile
 
@@ -97,13 +98,20 @@ def test_an_alignment_is_true_or_absent(tokens):
 
 def test_the_named_class_outranks_tokenizer_json(folder, bert):
     bert[1].backend_tokenizer.model.save(str(folder))
-    edit(
-        folder / "tokenizer_config.json",
-        tokenizer_class="BertJapaneseTokenizer",
-        word_tokenizer_type="basic",
-        subword_tokenizer_type="character",
-    )
+    by_character = {"word_tokenizer_type": "basic", "subword_tokenizer_type": "character"}
+    edit(folder / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer", **by_character)
     assert maskscore.load(folder).score("the to").tokens == list("theto")
+
+
+def test_an_added_special_token_keeps_its_id(folder, bert):
+    (folder / "tokenizer.json").unlink()
+    names = bert[1].convert_ids_to_tokens(range(last := len(bert[1]) - 2))
+    (folder / "vocab.txt").write_text("\n".join(names))
+    (folder / "added_tokens.json").write_text(json.dumps({"[X]": last, "zebra": last + 1}))
+    edit(folder / "tokenizer_config.json", additional_special_tokens=["[X]"])
+    model = maskscore.load(folder)
+    assert model.tokenize("[X] zebra", special_tokens="context").ids.tolist() == [last, last + 1]
+    assert model.tokenize("[X]").tokens == ["[", "x", "]"]
 
 
 def test_special_tokens_as_context(pair):

@@ -149,7 +149,8 @@ def _from_vocabulary(
         if wordpiece
         else tokenizers.processors.RobertaProcessing(sep, cls, add_prefix_space=False)
     )
-    tokenizer.add_tokens([added[i] for i in sorted(added) if added[i] not in specials.values()])
+    with_roles = [specials[role] for role in _ROLES]
+    tokenizer.add_tokens([added[i] for i in sorted(added) if added[i] not in with_roles])
     tokenizer.add_special_tokens(
         [
             tokenizers.AddedToken(token, lstrip=role == "mask_token" and not wordpiece)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,5 +57,5 @@ def from_blanks(
             sequences.append(Ids(ids, blanks, np.arange(len(ids))))
             is_spaced += own
     size, texts = sum(item.size for item in items), [item.text for item in items]
-    fields = vars(from_ids(sequences)) | {"size": size, "texts": texts}
+    fields: dict[str, Any] = vars(from_ids(sequences)) | {"size": size, "texts": texts}
     return Blanks(**fields, is_spaced=np.array(is_spaced, bool))
