@@ -37,8 +37,12 @@ def figures(manifest: Manifest, totals: Totals, missing: tuple[str, ...] = ()) -
     )
 
 
+def _as_json(settings: Settings) -> dict[str, Any]:
+    return asdict(settings) | {"keep": list(settings.keep)}
+
+
 def _settings(model: Model, job: Job) -> dict[str, Any]:
-    return {"precision": model.precision, **asdict(job.settings)}
+    return {"precision": model.precision} | _as_json(job.settings)
 
 
 def _new(model: Model, job: Job) -> Manifest:
@@ -67,10 +71,14 @@ def _check(folder: Folder, stored: Manifest, model: Model, job: Job) -> None:
             f"tokenizer differ from those of this {model.name}. Use that one, or choose a new "
             "output."
         )
-    # A setting that is newer than the folder had its default. A format may have to be named for
-    # a file that is met later, and the marks show whether the others still read the same.
-    before = json.loads(json.dumps(asdict(Settings()))) | stored["settings"]
-    folder.check_same("settings", before | {"format": job.settings.format}, _settings(model, job))
+    # Errors advise setting these. The marks show whether what was scored still reads the same.
+    free = ["format", "encoding"]
+    if not any(folder.path.glob("part-*")):
+        free += ["text_column", "words_column"]
+    wanted = _settings(model, job)
+    defaults = _as_json(Settings())  # of settings newer than the folder
+    before = defaults | stored["settings"] | {name: wanted[name] for name in free}
+    folder.check_same("settings", before, wanted)
     if added := job.kept.keys() - stored["kept"].keys():
         raise MaskscoreError(
             f"{folder.path} lacks the column {min(added)!r} of these inputs. Choose a new output."
@@ -99,6 +107,7 @@ def _updated(folder: Folder, stored: Manifest, model: Model, job: Job, ran: bool
     }
     return stored | {
         "model": stored["model"] | {"fingerprint": model.fingerprint},
+        "settings": _settings(model, job),
         **{key: list(dict.fromkeys([*stored[key], *used[key]])) for key in used},
         "locations": stored["locations"] | matching.locations(job.sources, folder.path),
         "left_out": job.left_out,

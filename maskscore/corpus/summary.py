@@ -12,6 +12,10 @@ from maskscore.results import Scores
 _NAMES_SHOWN = 3
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 @dataclass(frozen=True)
 class Totals:
     """Numbers that add up over parts. They are stored by name, and one that is not stored is 0."""
@@ -97,11 +101,11 @@ class CorpusScore(Totals):
         return ". ".join(sentences) + "."
 
     def _about_unknown(self) -> str:
-        tokens = f"{self.n_unknown:,} unknown tokens"
+        tokens = _counted(self.n_unknown, "unknown token")
         if not self.has_known_sums:
             return f"The averages are flattered by {tokens}, since the run was begun in format 1"
-        texts = f" and {self.mostly_unknown:,} mostly unknown texts" * bool(self.mostly_unknown)
-        return f"The averages leave out {tokens}{texts}"
+        texts = _counted(self.mostly_unknown, "mostly unknown text")
+        return f"The averages leave out {tokens}" + f" and {texts}" * bool(self.mostly_unknown)
 
     def _about_left_out(self) -> str:
         shown = [f"{name} {why}" for name, why in islice(self.left_out.items(), _NAMES_SHOWN)]

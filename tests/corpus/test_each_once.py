@@ -189,3 +189,18 @@ def test_shards_start_together_where_locks_reach_one_machine(scorer, monkeypatch
     assert [shard.join() or shard.exitcode for shard in shards] == [0] * 12
     assert_each_once("out", scorer, TEXTS)
     assert not list(Path("out").rglob("*.tmp"))
+
+
+def test_the_options_that_errors_advise_are_taken(scorer):
+    lines = [json.dumps({"body": text}, ensure_ascii=False) for text in (*TEXTS, "café")]
+    Path("a.jsonl").write_bytes("\n".join(lines).encode("cp1252"))
+    with pytest.raises(MaskscoreError, match="--text-column"):
+        score_corpus(scorer, "a.jsonl", "out")
+    with pytest.raises(MaskscoreError, match="--encoding"):
+        score_corpus(scorer, "a.jsonl", "out", text_column="body")
+    score_corpus(scorer, "a.jsonl", "out", text_column="body", encoding="cp1252")
+    assert_each_once("out", scorer, [*TEXTS, "café"])
+    with pytest.raises(MaskscoreError, match="has changed"):
+        score_corpus(scorer, "a.jsonl", "out", text_column="body", encoding="cp1251")
+    with pytest.raises(MaskscoreError, match="text_column was 'body'"):
+        score_corpus(scorer, "a.jsonl", "out", encoding="cp1252")
