@@ -8,13 +8,13 @@ import pytest
 import maskscore
 from maskscore.studies import audit
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "begun-in-format-1"
+RUNS = Path(__file__).parents[1] / "data" / "runs"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """On a ModernBERT, whose default window was 40 in format 1."""
-    monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "copy"))
+    monkeypatch.chdir(shutil.copytree(RUNS, tmp_path / "copy"))
     model = maskscore.load("model", device="cpu", precision="exact")
 
     def run(output, **options):
@@ -28,10 +28,11 @@ def logprobs(result):
     return table["base_logprob"].to_pylist()
 
 
-def test_a_moved_half_done_audit_of_format_1_resumes(run):
-    expected = logprobs(run("fresh", window=40))
-    assert logprobs(run("audit", shard="1/2")) == pytest.approx(expected, abs=1e-4)
-    assert logprobs(run("audit")) == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize(("name", "window"), [("format-1-audit", 40), ("format-2-audit", 8)])
+def test_a_stored_half_done_audit_resumes_in_another_place(run, name, window):
+    expected = logprobs(run("fresh", window=window))
+    assert logprobs(run(name, shard="1/2")) == pytest.approx(expected, abs=1e-4)
+    assert logprobs(run(name)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_moved_audit_resumes(run):
