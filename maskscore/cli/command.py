@@ -25,7 +25,7 @@ class _Command(TyperCommand):
 
 def add_command(app: Typer, function: Callable[..., None]) -> None:
     """A parameter whose type is a dataclass stands for an option for each of its fields."""
-    groups, flat = {}, []
+    groups, flat = {}, list[inspect.Parameter]()
     for name, parameter in inspect.signature(function).parameters.items():
         if isinstance(kind := parameter.annotation, type) and dataclasses.is_dataclass(kind):
             groups[name] = kind

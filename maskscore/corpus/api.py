@@ -9,7 +9,7 @@ from typing import Any
 
 from maskscore.arguments import check_choice
 from maskscore.corpus import export, manifest
-from maskscore.corpus.folder import Folder, local_path
+from maskscore.corpus.folder import MANIFEST, Folder, local_path
 from maskscore.corpus.job import Job
 from maskscore.corpus.meter import Meter
 from maskscore.corpus.parts import State
@@ -146,8 +146,9 @@ def _folder_of(path: Path) -> Folder:
 
 
 def _status(folder: Folder) -> tuple[State, CorpusScore]:
-    if not (stored := manifest.read(folder)):
-        raise MaskscoreError(f"{folder.path} holds no run of maskscore.")
+    if not (folder.path / MANIFEST).is_file():
+        raise MaskscoreError(f"{folder.path} holds no run of `maskscore score`.")
+    stored = manifest.read(folder)
     state = State.read(folder, stored["run"])
     return state, manifest.figures(stored, state.totals, state.missing(stored["shards"]))
 

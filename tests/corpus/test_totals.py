@@ -62,3 +62,12 @@ def test_special_tokens_as_context(scorer, tmp_path, cli, folder):
     assert score_corpus(scorer, corpus, out).tokens > 3
     with pytest.raises(maskscore.MaskscoreError, match="special_tokens was 'text'"):
         score_corpus(scorer, corpus, out, special_tokens="context")
+
+
+def test_status_of_what_is_no_run(tmp_path, cli):
+    write_jsonl(tmp_path / "a.jsonl", TEXTS)
+    for name, message in (("", "no run"), ("gone.csv", "no run"), ("a.jsonl", "no manifest")):
+        code, _, said = cli("score", "--status", tmp_path / name)
+        assert code == 1 and message in said
+    for output in ("s3://bucket/out", "-"):
+        assert "Use a path" in cli("score", "--status", output)[2]
