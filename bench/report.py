@@ -216,25 +216,20 @@ def published_tables(cases: list[Case]) -> dict[str, str]:
 
 
 def judge_tables(cases: list[Case]) -> dict[str, str]:
-    def counts(chances: list[list[float]], least: float) -> str:
-        echo, near, *unrelated = (
-            sum(x > least for x in each) for each in zip(*chances, strict=True)
-        )
-        return f"{echo}, {near}, {sum(unrelated)}"
+    def counts(case: Case) -> list[str]:
+        (found, *false), each = case["echoes"], case["segments"]
+        shares = f"{found / each:.0%}", f"{sum(false) / (len(false) * each):.1%}"
+        return [case["judge"], *(f"{count} of {each}" for count in case["echoes"]), *shares]
 
-    (planted,) = (case["planted"] for case in cases if "planted" in case)
-    judges = sorted((case for case in cases if "auc" in case), key=lambda case: case["name"])
+    cases = [case | {"judge": case["name"] or "default"} for case in cases]
+    planted = [case | row for case in cases for row in case.get("planted", ())]
+    kinds = ("Retellings", "Near misses", "Same story", "Unrelated")
     return {
         "judges": table(
-            ["Model", "AUC", "Chance over 0.3", "Chance over 0.5"],
-            (
-                [c["name"], f"{c['auc']:.2f}", *(counts(c["chances"], x) for x in (0.3, 0.5))]
-                for c in judges
-            ),
+            ["Judge", *kinds, "Found", "False"], map(counts, where(cases, part="test"))
         ),
-        "planted": table(
-            ["Second segment", "Echoes in 40", "Score"],
-            ([row["text"], row["echoes"], f"{row['score']:.1f}"] for row in planted),
+        "planted": pivot(
+            planted, "Second segment", "{text}", "{judge}", "{0[echoes]}, {0[score]:.1f}".format
         ),
     }
 

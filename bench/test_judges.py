@@ -1,7 +1,8 @@
-"""Candidates for the local judge of `echoes`, on a set that a language model wrote and labelled.
+"""Local judges of `echoes`, on two sets that a language model wrote and labelled.
 
-Each segment has a continuation that retells its event, one that shares its words but not its
-event, and two that belong to other segments. All lie inside unrelated text, as in a real run.
+Judges and bars are chosen on one set, and the other is their test. Each segment has a continuation
+that retells its event, one that shares its words but not its event, one from the same story that
+does not reach the event, and one of another segment. All lie inside unrelated text.
 """
 
 import json
@@ -11,35 +12,33 @@ import numpy as np
 import pytest
 
 from maskscore import studies
-from maskscore.studies.echoing.local import LocalJudge
+from maskscore.studies.echoing.lenient_judge import judge_named
 from maskscore.studies.echoing.questions import Judgement
 
-CANDIDATES = (
-    "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
-    "cross-encoder/nli-deberta-v3-small",
-    "facebook/bart-large-mnli",
-    "google/flan-t5-base",
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
-)
+JUDGES = (None, "lenient")
 LINES = Path(__file__).with_name("echo_judgements.jsonl").read_text().splitlines()
 ITEMS = [json.loads(line) for line in LINES]
 
 
-def questions():
-    for index, item in enumerate(ITEMS):
-        before, after, one, other = (ITEMS[index - step] for step in (3, 7, 1, 11))
-        for text in (item["echo"], item["near_miss"], one["echo"], other["echo"]):
+def questions(part):
+    items = [item for item in ITEMS if item["set"] == part]
+    for index, item in enumerate(items):
+        before, after, other = (items[index - step] for step in (3, 7, 1))
+        for text in (item["echo"], item["near_miss"], item["same_story"], other["echo"]):
             yield Judgement(item["segment"], f"{before['near_miss']} {text} {after['near_miss']}")
 
 
-@pytest.mark.parametrize("name", CANDIDATES)
-def test_judge(benchmark, device, name):
-    judge, asked = LocalJudge(name, device), list(questions())
+@pytest.mark.parametrize("part", ["test", "choice"])
+@pytest.mark.parametrize("name", JUDGES)
+def test_judge(benchmark, device, name, part):
+    judge = judge_named(name, device)
+    asked = list(questions(part))
     judge.chance(asked[0])
     chances = np.reshape(benchmark.pedantic(lambda: list(map(judge.chance, asked))), (-1, 4))
     benchmark.extra_info |= {
-        "auc": float((chances[:, 0, None] > chances[:, 1:].ravel()).mean()),
-        "chances": np.nan_to_num(chances, nan=-1).round(3).tolist(),
+        "segments": len(chances),
+        "echoes": (chances > judge.least).sum(0).tolist(),
+        "chances": [" ".join(f"{chance:.2g}" for chance in row) for row in chances],
     }
     assert not ((chances < 0) | (chances > 1)).any()
 
@@ -59,10 +58,11 @@ PLANTED = {
 }
 
 
-def test_planted_segments(benchmark, device, tmp_path):
-    """On the default writer and judge."""
-    stories = {name: [{"text": f"{OPENING} {t}"} for t in own] for name, own in PLANTED.items()}
-    options = {"prompt": PROMPT, "segment_words": 15, "device": device}
+@pytest.mark.parametrize("name", JUDGES)
+def test_planted_segments(benchmark, device, tmp_path, name):
+    """On the default writer."""
+    stories = {kind: [{"text": f"{OPENING} {t}"} for t in own] for kind, own in PLANTED.items()}
+    options = {"prompt": PROMPT, "segment_words": 15, "device": device, "judge": name}
     found = benchmark.pedantic(studies.echoes, [stories, tmp_path], options)
     planted = [row for row in found.table("segments").to_pylist() if row["segment"] == 2]
     assert [row["text"] for row in planted] == PLANTED["obvious"] + PLANTED["bizarre"]

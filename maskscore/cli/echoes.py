@@ -31,7 +31,8 @@ def echoes(
         str | None, Option("--model", "-m", help="The writer. Default: a small local model.")
     ] = None,
     judge: Annotated[
-        str | None, Option(help="Default: a small local model, or on a server the writer.")
+        str | None,
+        Option(help="A model, or lenient. Default: a small local one, or on a server the writer."),
     ] = None,
     server: Annotated[
         str | None,

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from maskscore import MaskscoreError, studies
-from maskscore.studies.echoing import local
+from maskscore.studies.echoing.lenient_judge import judge_named
 from maskscore.studies.echoing.questions import Judgement
 from tests.studies.chat_server import KEY, STORY, scores
 from tests.studies.conftest import write_records
@@ -107,6 +107,12 @@ def test_answers_of_format_1_are_not_asked_again(tmp_path):
     assert scores(result) == pytest.approx([math.log(2)])
 
 
+def test_the_lenient_judge_is_no_model_of_a_server(run):
+    said = []
+    run(judge="lenient", dry_run=True, notify=said.append)
+    assert said[0].endswith("all-mpnet-base-v2.")
+
+
 def test_only_a_named_server_is_asked(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     with pytest.raises(MaskscoreError, match="cannot load"):
@@ -115,14 +121,17 @@ def test_only_a_named_server_is_asked(server, tmp_path, monkeypatch):
 
 
 @pytest.mark.hub
-def test_the_default_judge_reads_to_the_end():
-    judge = local.LocalJudge(local.JUDGE, torch.device("cpu"))
+@pytest.mark.parametrize("name", [None, "lenient"])
+def test_a_judge_reads_to_the_end_and_refuses_a_near_miss(name):
     filler = "The clerk counted the boxes, and wrote the number in his book. " * 45
-    segment = "The ship sank in the storm."
-    assert (
-        judge.chance(Judgement(segment, f"{filler}A gale blew up, and the ship went down.")) > 0.5
-    )
-    assert judge.chance(Judgement(segment, filler[:300])) < 0.3
+    continuations = [
+        f"{filler}A gale blew up, and the ship went down.",
+        "The storm passed, and the ship sailed safely into the harbour.",
+        filler[:300],
+    ]
+    questions, verdicts = [Judgement("The ship sank in the storm.", t) for t in continuations], {}
+    judge_named(name, torch.device("cpu")).judge(questions, verdicts.__setitem__)
+    assert [*verdicts.values()] == [True, False, False]
 
 
 @pytest.mark.hub

@@ -20,6 +20,7 @@ from maskscore.errors import MaskscoreError
 from maskscore.progress import Progress, progress_bar
 from maskscore.studies.corpora import named
 from maskscore.studies.echoing import local, results
+from maskscore.studies.echoing.lenient_judge import LENIENT, judge_named
 from maskscore.studies.echoing.questions import Answers, Judgement
 from maskscore.studies.echoing.replies import Unusable
 from maskscore.studies.echoing.score import sui_generis
@@ -186,8 +187,8 @@ def echoes(
         if server and model
         else local.LocalWriter(model or local.WRITER, place)
     )
-    arbiter: Server | local.LocalJudge = local.LocalJudge(judge or local.JUDGE, place)
-    if server and model and not local_judge:
+    arbiter: Server | local.LocalJudge = judge_named(judge, place)
+    if server and model and not local_judge and judge != LENIENT:
         arbiter = Server(server, judge or model, **asking)
     check_integer("segment_words", segment_words, 5, 200)
     stories = read_stories(named(corpora, output), Reader(**reading), prompt, group, segment_words)

@@ -23,17 +23,17 @@ _JUDGE_TOKENS = 512
 
 
 class _Local:
-    def __init__(self, name: str, device: torch.device) -> None:
-        self.name, self._device = name, device
+    def __init__(self, name: str, device: torch.device, dtype: torch.dtype | None = None) -> None:
+        self.name = self._checkpoint = name
+        self._device, self._dtype = device, dtype or torch.float32
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return from_pretrained("AutoTokenizer", self.name)
+        return from_pretrained("AutoTokenizer", self._checkpoint)
 
     def _load(self, kind: str) -> Any:
-        return from_pretrained(f"AutoModelFor{kind}", self.name, dtype=torch.float32).to(
-            self._device
-        )
+        model = from_pretrained(f"AutoModelFor{kind}", self._checkpoint, dtype=self._dtype)
+        return model.to(self._device)
 
     def _chat(self, *turns: str) -> list[int]:
         """The user's turn, and perhaps the start of the reply."""
@@ -96,13 +96,19 @@ class LocalJudge(_Local):
     """An entailment model, or an instructed one whose chances of "yes" and "no" are compared."""
 
     @cached_property
+    def _config(self) -> Any:
+        return from_pretrained("AutoConfig", self._checkpoint)
+
+    @cached_property
+    def _entailment(self) -> int | None:
+        """The index of that label."""
+        return {name.lower(): i for i, name in self._config.id2label.items()}.get("entailment")
+
+    @cached_property
     def _model(self) -> Any:
-        config = from_pretrained("AutoConfig", self.name)
-        labels = {name.lower(): index for index, name in config.id2label.items()}
-        self._entailment = labels.get("entailment")
         if self._entailment is not None:
             return self._load("SequenceClassification")
-        return self._load("Seq2SeqLM" if config.is_encoder_decoder else "CausalLM")
+        return self._load("Seq2SeqLM" if self._config.is_encoder_decoder else "CausalLM")
 
     def _stretches(self, question: Judgement) -> Iterator[Judgement]:
         """A continuation that is too long goes in overlapping parts, so that all of it is read."""
@@ -121,7 +127,7 @@ class LocalJudge(_Local):
     def _logits(self, ids: list[int], **more: Any) -> Tensor:
         if len(ids) > longest_window(self._model):
             raise MaskscoreError(f"A segment is too long for {self.name}. Split its sentences.")
-        return self._model(torch.tensor([ids], device=self._device), **more).logits[0]
+        return self._model(torch.tensor([ids], device=self._device), **more).logits[0].float()
 
     @torch.no_grad()
     def _chance(self, question: Judgement) -> float:
@@ -156,6 +162,11 @@ class LocalJudge(_Local):
         )
         return yes / (yes + no) if yes + no > 0.1 else math.nan  # it would say something else
 
+    @property
+    def least(self) -> float:
+        """The chance above which it finds an echo."""
+        return _LEAST_YES if self._entailment is None else _LEAST_ENTAILMENT
+
     def chance(self, question: Judgement) -> float:
         """That the segment is echoed. NaN where the judge gives no answer."""
         chances = [self._chance(stretch) for stretch in self._stretches(question)]
@@ -165,5 +176,4 @@ class LocalJudge(_Local):
     def judge(self, questions: Iterable[Judgement], keep: Keep) -> None:
         for question in questions:
             chance = self.chance(question)
-            least = _LEAST_YES if self._entailment is None else _LEAST_ENTAILMENT
-            keep(question, replies.UNREADABLE if math.isnan(chance) else chance > least)
+            keep(question, replies.UNREADABLE if math.isnan(chance) else chance > self.least)
