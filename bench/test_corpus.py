@@ -8,13 +8,15 @@ from itertools import count, cycle, islice
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import maskscore
 from bench import corpora
 from bench.reference import check_sample, joined
 from maskscore.benchmark.shapes import ModelShape, write_checkpoint
 from maskscore.engine.batching import Budget
-from maskscore.engine.cuda_runner import CudaRunner
+from maskscore.engine.devices.cuda import CudaDevice
+from maskscore.ops.interface import HeadResult
 
 
 def write_lines(path, texts):
@@ -57,15 +59,15 @@ def test_without_the_model(benchmark, checkpoints, prose, tmp_path, monkeypatch,
     """All that the host does for a GPU but launch its kernels. Only the count can be checked."""
     checkpoint, benchmark.group = checkpoints("bert-base"), "without"
     model, outputs = checkpoint.load("standard"), (tmp_path / str(n) for n in count())
-    runner = model._engine.runner
+    method = model._engine.ladder.usual
 
-    def lay_out_only(feed, batches, request, advance):
-        reads = sum(feed.batch(copies).shape.reads for copies in batches)
-        return lambda: {name: np.zeros(reads) for name in ("logprobs", "ranks", "predicted")}
+    def predict(reads, targets, keep_logits):
+        return HeadResult(*[torch.zeros(len(reads))] * 5, None)
 
-    monkeypatch.setattr(runner, "run", lay_out_only)
-    monkeypatch.setattr(runner, "chunk_size", CudaRunner.chunk_size)
-    monkeypatch.setattr(runner, "budget", Budget(1 << 16, 1 << 13, 1))
+    monkeypatch.setattr(method.network, "encode", lambda batch: batch.device.read_rows)
+    monkeypatch.setattr(method.network, "predict", predict)
+    monkeypatch.setattr(method.device, "chunk_size", CudaDevice.chunk_size)
+    monkeypatch.setattr(method, "budget", Budget(rows=1 << 16, reads=1 << 13))
     texts = list(islice(cycle(corpora.sentences(prose)), 30_000))
     path = write_lines(tmp_path / "corpus.txt", texts)
     result = benchmark.pedantic(

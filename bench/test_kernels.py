@@ -2,13 +2,15 @@
 
 from contextlib import ExitStack
 from functools import lru_cache
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from maskscore.benchmark.machine import peak_teraflops
 from maskscore.benchmark.texts import cut
-from maskscore.engine.batching import next_step
+from maskscore.engine.batching import Batcher
+from maskscore.engine.encoder import Encoder
 from maskscore.engine.inputs import check_texts
 from maskscore.engine.plan import make_plan
 from maskscore.engine.precision import PROMISES
@@ -43,23 +45,20 @@ def activations(model, ids):
 
 @lru_cache(1)
 def first_batch(checkpoint, prose, precision, length):
-    runner, tokenizer = checkpoint.load(precision)._engine.runner, checkpoint.tokenizer
-    texts = cut(tokenizer, prose, length, runner.budget.rows // (length * (length - 2)) + 1)
+    method, tokenizer = checkpoint.load(precision)._engine.ladder.usual, checkpoint.tokenizer
+    texts = cut(tokenizer, prose, length, method.budget.rows // (length * (length - 2)) + 1)
     plan = make_plan(from_texts(list(check_texts(texts)), tokenizer), tokenizer, "token", length)
-    feed = runner.feed(plan)
-    copies = next_step(
-        plan, 0, runner.budget._replace(rows=min(runner.budget.rows, 8192)), feed.breaks
-    )[0]
-    with runner.turn():
-        batch = feed.batch(copies)
+    batcher = Batcher(method.budget._replace(rows=min(method.budget.rows, 8192)))
+    with method.device.turn(), patch.object(Encoder, "encode", lambda self, batch: batch):
+        copies, batch = next(method.encode(plan, slice(0, plan.copies), batcher))
     ids = torch.tensor(plan.ids.reshape(-1, length)[plan.copy_windows[copies]])
     ids[range(len(ids)), plan.hide_starts[copies]] = plan.mask_id
-    return runner, batch, activations(checkpoint.hf_model, ids), peak_teraflops(runner, 0.3)
+    return method, batch, activations(checkpoint.hf_model, ids), peak_teraflops(method, 0.3)
 
 
-def calls(runner, batch, seen):
+def calls(method, batch, seen):
     """For each op: how to call it, its result in transformers, and its count of operations."""
-    encoder, ops, rows = runner.encoder, runner.ops, batch.shape.rows
+    encoder, ops, rows = method.network, method.network.ops, batch.shape.rows
     layer, width = encoder.layers[int(LAYER[-1])], seen["query"].shape[1]
     scaled = seen["query"] * (width // encoder.heads) ** -0.5
     x, context = ops.place(seen["before query"]), ops.place(seen["before dense"])
@@ -95,10 +94,10 @@ def calls(runner, batch, seen):
 @pytest.mark.parametrize("length", [16, 128, 512])
 @pytest.mark.parametrize("precision", PROMISES)
 def test_op(benchmark, checkpoints, prose, device, precision, length, op):
-    runner, batch, seen, peak = first_batch(checkpoints("bert-base"), prose, precision, length)
+    method, batch, seen, peak = first_batch(checkpoints("bert-base"), prose, precision, length)
     benchmark.group = f"ops, {precision}, length {length}"
-    with runner.turn():
-        call, expected, operations = calls(runner, batch, seen)[op]
+    with method.device.turn():
+        call, expected, operations = calls(method, batch, seen)[op]
 
         def finished():
             out = call()

@@ -1,4 +1,4 @@
-"""From x[reads, width] and weight[vocabulary, width]: the fields of `HeadResult`.
+"""From x[reads, width] and weight[vocabulary, width] in fp16: the fields of `HeadResult`.
 
 Logits are fp32, and leave the registers only when `logits` is given. Each tile of the vocabulary
 writes five numbers a read, which are merged in a fixed order: no atomics, so the same bits twice.
@@ -132,7 +132,7 @@ def head(
     logits: Tensor | None,
 ) -> None:
     reads, (vocabulary, width) = len(x), weight.shape
-    block_r, block_v, block_k = (32, 64, 16) if x.dtype == torch.float32 else (64, 128, 64)
+    block_r, block_v, block_k = 64, 128, 64
     tiles = triton.cdiv(vocabulary, block_v)
     sums = x.new_empty((reads, tiles, 3), dtype=torch.float32)
     counts = x.new_empty((reads, tiles, 2), dtype=torch.int32)

@@ -1,9 +1,8 @@
-"""activation(x[rows, inputs] @ weight[outputs, inputs]' + bias), rounded once.
+"""activation(x[rows, inputs] @ weight[outputs, inputs]' + bias) in fp16, rounded once.
 
 The product before the activation is never stored.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -36,7 +35,7 @@ def tile_product(
         else:
             a = tl.load(left + start, mask=start + k[None, :] < INPUTS, other=0.0)
             b = tl.load(right + start, mask=start + k[:, None] < INPUTS, other=0.0)
-        total = tl.dot(a, b, total, input_precision="ieee")
+        total = tl.dot(a, b, total)
     return total
 
 
@@ -82,9 +81,7 @@ def _project_activate(
 
 def project_activate(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     rows, (outputs, inputs) = len(x), weight.shape
-    if x.dtype == torch.float32:
-        block, block_k, warps = 64, 16, 8
-    elif rows <= FEW_ROWS:
+    if rows <= FEW_ROWS:
         block, block_k, warps = 64, 64, 4
     else:
         # Two of these fit a Hopper multiprocessor, so one's GELU overlaps the other's product.

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from maskscore import forking  # noqa: F401  (it has to see every later fork)
 from maskscore.errors import MaskscoreError, MaskscoreWarning
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine.blanks import Blanks, blank_pattern
 from maskscore.engine.candidates import Candidates
 from maskscore.engine.plan import ranges
-from maskscore.engine.runner import Fields
+from maskscore.engine.request import Fields
 from maskscore.engine.tokens import Tokens, running_total
 from maskscore.errors import MaskscoreWarning
 from maskscore.results import Fill, Tokenized

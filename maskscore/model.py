@@ -13,10 +13,9 @@ from maskscore.engine import inputs
 from maskscore.engine.backend import find_device
 from maskscore.engine.blanks import blank_pattern, from_blanks
 from maskscore.engine.candidates import Candidates, check_candidates
-from maskscore.engine.plan import AS_WRITTEN, MASKINGS, Plan, make_plan
+from maskscore.engine.plan import AS_WRITTEN, MASKINGS
 from maskscore.engine.precision import PROMISES
-from maskscore.engine.request import Request
-from maskscore.engine.runner import Fields
+from maskscore.engine.request import Fields, Request
 from maskscore.engine.tokens import Tokens, from_ids, from_texts
 from maskscore.errors import MaskscoreError
 from maskscore.loaded import Device, Loaded
@@ -282,7 +281,15 @@ class Model(Loaded):
         if start is None and template is None and allowed is None:
             starts = from_prose(starts, tokenizer, rules.seed)
         self._check_fit(np.concatenate([each.ids for each in starts]))
-        sampler = Sampler(engine, tokenizer, starts, vocabulary, rules, method == "metropolis")
+        sampler = Sampler(
+            engine,
+            tokenizer,
+            starts,
+            vocabulary,
+            rules,
+            method == "metropolis",
+            self._windows.longest_sound,
+        )
         return sampler.run(pll, progress)
 
     @overload
@@ -310,6 +317,10 @@ class Model(Loaded):
 
     def _candidates(self, given: Choices) -> Candidates | None:
         return None if given is None else check_candidates(given, self._tokenizer, len(self._names))
+
+    def _checked(self, tokens: Tokens) -> Tokens:
+        self._check_fit(tokens.ids)
+        return tokens
 
     def _scores(
         self,
@@ -342,15 +353,11 @@ class Model(Loaded):
         request: Request,
         progress: Progress,
     ) -> Iterator[tuple[Tokens, Fields]]:
-        def plan(tokens: Tokens) -> Plan:
-            self._check_fit(tokens.ids)
-            return make_plan(tokens, self._tokenizer, masking, window)
-
         engine = self._engine
         total = sum(item.size for item in items) if isinstance(items, list) else None
-        chunks = map(tokenize, inputs.chunks(items, engine.runner.chunk_size, total is None))
+        chunks = map(tokenize, inputs.chunks(items, engine.device.chunk_size, total is None))
         with progress_bar(progress, total, "Scoring", "characters") as advance:
-            yield from engine.predict(chunks, plan, request, advance)
+            yield from engine.predict(map(self._checked, chunks), masking, window, request, advance)
 
 
 def _masking(masking: str | None, *parts: Any) -> str:

@@ -37,10 +37,15 @@ def cuda_kernels_on_cpu(tmp_path_factory):
     return emulation.build_cuda_kernels(tmp_path_factory.mktemp("cuda"))
 
 
+@pytest.fixture
+def fake_gpu(monkeypatch, cuda_kernels_on_cpu):
+    return emulation.emulate(monkeypatch, cuda_kernels_on_cpu)
+
+
 def torch_device(name, request):
     if name != "emulated":
         return name
-    emulation.emulate(*map(request.getfixturevalue, ("monkeypatch", "cuda_kernels_on_cpu")))
+    request.getfixturevalue("fake_gpu")
     return "cpu"
 
 

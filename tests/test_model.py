@@ -81,12 +81,23 @@ def test_the_callers_torch_settings_change_nothing(device):
         torch.set_default_dtype(torch.float32)
 
 
+def test_convolutions_get_no_tf32(device):
+    pair, seen = tiny.make("convbert", embedding_size=52), []
+    model = maskscore.load(pair[0], tokenizer=pair[1], device=device, precision="exact")
+    model._engine.ladder.usual.network._module.register_forward_pre_hook(
+        lambda *_: seen.append(torch.backends.cudnn.conv.fp32_precision)
+    )
+    expected = oracle.logprobs(*pair, TEXT)
+    np.testing.assert_allclose(model.score(TEXT).logprobs, expected, atol=1e-4)
+    assert set(seen) == {"ieee"} and torch.backends.cudnn.allow_tf32
+
+
 def test_an_interrupt_leaves_the_model_usable(model, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
     expected = model.score(TEXT).pll
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(model._engine.runner.ops, "attend", interrupt)
+        patch.setattr(model._engine.ladder.usual.network.ops, "attend", interrupt)
         model.score(TEXT * 9)
     assert model.score(TEXT).pll == expected

@@ -13,11 +13,11 @@ import transformers
 
 import maskscore
 from maskscore import MaskscoreError
-from maskscore.engine.cpu_runner import CpuRunner
 from maskscore.engine.plan import MASKINGS
 from maskscore.engine.precision import PROMISES
 from maskscore.ops.cpu import instruction_set
 from tests.support import oracle, tiny
+from tests.support.candidates import try_only
 from tests.test_loading import edit
 
 TEXT = " ".join(tiny.TEXTS * 3)  # longer than a window
@@ -83,14 +83,14 @@ def test_no_setting_is_ignored(tmp_path, device, family, settings, is_native):
 def test_every_verb_through_transformers(device, skips_rows):
     pair = tiny.make(hidden_act="silu")
     model = maskscore.load(pair[0], tokenizer=pair[1], device=device)
-    runner, rows = model._engine.runner, []
-    assert runner.encoder.skips_rows and not pair[0].training
+    method, rows = model._engine.ladder.usual, []
+    assert method.network.skips_rows and not pair[0].training
     copy = pickle.loads(pickle.dumps(model))
-    runner.encoder.skips_rows = skips_rows
-    runner.encoder._module.cls.register_forward_hook(lambda m, x, y: rows.append(y[..., 0].numel()))
+    method.network.skips_rows = skips_rows
+    method.network._module.cls.register_forward_hook(lambda m, x, y: rows.append(y[..., 0].numel()))
     for masking in MASKINGS:
         assert_right(model, pair, masking=masking)
-    assert max(rows) <= (runner.budget.rows // 10 if skips_rows else runner.budget.rows)
+    assert max(rows) <= (method.budget.rows // 10 if skips_rows else method.budget.rows)
     assert model.score(tiny.TEXTS).pll == pytest.approx(
         [copy.score(t).pll for t in tiny.TEXTS], abs=1e-3
     )
@@ -209,11 +209,7 @@ def test_local_attention_over_a_long_window_runs_in_fp32():
 @pytest.mark.parametrize("precision", ["standard", "fast"])
 def test_deltas_with_shared_layers_and_a_stream(monkeypatch, family, precision):
     pair = tiny.make(family, width=256, heads=4)
-    monkeypatch.setattr(
-        CpuRunner,
-        "candidates",
-        lambda *a, real=CpuRunner.candidates: [c for c in real(*a) if c.deltas],
-    )
+    try_only(monkeypatch, lambda row: row.arithmetic.deltas)
     model = maskscore.load(pair[0], tokenizer=pair[1], device="cpu", precision=precision)
     assert PROMISES[precision].is_kept(
         model.score(TEXT).logprobs - oracle.logprobs(*pair, TEXT, window=tiny.LIMIT)

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maskscore.engine.batching import Budget, lay_out, next_step
+from maskscore.engine.batching import Batcher, Budget, lay_out
 from maskscore.engine.inputs import Ids
 from maskscore.engine.plan import MASKINGS, make_plan
 from maskscore.engine.tokens import from_ids
@@ -18,7 +18,7 @@ THEIRS = SimpleNamespace(cls_token_id=7, sep_token_id=8, mask_token_id=9)
 TEXTS = st.lists(st.tuples(st.integers(0, 2), st.booleans(), st.booleans()), max_size=30)
 
 
-def reads(layout):
+def reads(layout, targets):
     """Indexing fails here wherever a kernel would read out of bounds."""
     assert all(part.min() >= 0 for part in layout)
     for copy, (first, start, stop, masked) in enumerate(layout.copies.reshape(-1, 4)):
@@ -27,7 +27,7 @@ def reads(layout):
         assert layout.source_positions[sources].tolist() == list(range(length))
         for read in range(*layout.read_starts[copy : copy + 2]):
             position = layout.read_rows[read] - layout.row_starts[copy]
-            yield layout.source_ids[sources].tolist(), position, layout.targets[read]
+            yield layout.source_ids[sources].tolist(), position, targets[read]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -35,7 +35,7 @@ def reads(layout):
     st.lists(TEXTS, min_size=1, max_size=4),
     st.sampled_from(MASKINGS),
     st.integers(3, 20),
-    st.builds(Budget, st.integers(1, 80), st.integers(1, 20), st.integers(1, 4)),
+    st.builds(Budget, st.integers(1, 80), st.integers(1, 20)),
 )
 def test_batches_hold_the_defined_copies(texts, masking, window, budget):
     items, expected = [], []
@@ -45,12 +45,11 @@ def test_batches_hold_the_defined_copies(texts, masking, window, budget):
         copies = list(oracle.copies(THEIRS, ids.tolist(), begins.cumsum(), masking, window))
         expected += [(*copies[t], ids[t]) for t in np.flatnonzero(scored)]
 
-    plan, found, first = make_plan(from_ids(items), OURS, masking, window), [], 0
-    while first < plan.copies:
-        for copies in next_step(plan, first, budget, np.array([plan.copies])):
-            layout, first = lay_out(plan, copies), copies.stop
-            assert layout.row_starts[-1] <= budget.rows or len(layout.row_starts) == 2
-            found += reads(layout)
+    plan, found = make_plan(from_ids(items), OURS, masking, window), []
+    for copies in Batcher(budget).cut(slice(0, plan.copies), plan.row_starts, plan.read_starts):
+        layout = lay_out(plan, copies)
+        assert layout.row_starts[-1] <= budget.rows or len(layout.row_starts) == 2
+        found += reads(layout, plan.targets(copies))
     assert [found[read] for read in plan.read_of_token] == expected
     assert len(found) == len(set(plan.read_of_token))
 

@@ -5,13 +5,16 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import feed, steps
-from maskscore.engine.cpu_runner import CpuRunner
+from maskscore.engine import backend, schedule
+from maskscore.engine import precision as table
+from maskscore.engine.devices.host import Device
+from maskscore.engine.methods.deltas import Deltas
 from maskscore.engine.plan import MASKINGS
 from maskscore.engine.precision import PROMISES
-from maskscore.ops.arithmetic import FP32
+from maskscore.ops.arithmetic import INT16_DELTAS
 from maskscore.ops.native import extension
 from tests.support import oracle, tiny
+from tests.support.candidates import try_only
 
 SETS = extension().instruction_sets
 WITH_INTEGERS = [name for name, kernels in SETS.items() if "int16" in kernels.formats]
@@ -48,16 +51,35 @@ def test_every_instruction_set_keeps_every_promise(wide, monkeypatch, isa, preci
     assert ("int" in model.backend.arithmetic) == (precision != "exact" and isa in WITH_INTEGERS)
 
 
+@pytest.mark.parametrize("isa", [name for name, each in SETS.items() if "int8" in each.formats])
+def test_fast_takes_8_bits_where_the_processor_has_them(wide, monkeypatch, isa):
+    monkeypatch.setenv("MASKSCORE_ISA", isa)
+    narrowest = "int7" if "int7" in SETS[isa].formats else "int8"
+    assert load(wide, "fast").backend.arithmetic == f"{narrowest} deltas over int16"
+    assert load(wide, "standard").backend.arithmetic == "int16"
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in table.CANDIDATES if row.device == "cpu"], ids=lambda r: str(r.arithmetic)
+)
+def test_every_method_and_arithmetic_runs_on_plain_torch(wide, monkeypatch, row):
+    monkeypatch.setitem(backend.DEVICES, "cpu", Device)
+    monkeypatch.setattr(table, "CANDIDATES", [row._replace(device="torch")])
+    model = load(wide, row.strictest)
+    assert (model.backend.arithmetic, model.backend.kernels) == (str(row.arithmetic), "torch")
+    assert PROMISES[row.strictest].is_kept(errors(model, wide, random_texts(4)))
+
+
 @pytest.mark.skipif(not WITH_INTEGERS, reason="this processor has no deltas")
 @pytest.mark.parametrize("masking", MASKINGS)
 def test_deltas_find_their_base_in_any_mix_of_texts(wide, monkeypatch, masking):
     """In int16 over fp32, which leaves no room for a row with a wrong or stale base."""
-    monkeypatch.setattr(CpuRunner, "candidates", lambda *_: [FP32._replace(deltas="int16")])
-    monkeypatch.setattr(feed, "BASE_ROWS", 90)
-    model, recorded, record = load(wide, "fast"), [], feed.DeltaFeed._record
-    monkeypatch.setattr(feed.DeltaFeed, "_record", lambda *a: recorded.append(record(*a)))
-    runner = model._engine.runner
-    runner.budget = runner.budget._replace(rows=300)
+    try_only(monkeypatch, lambda row: row.arithmetic == INT16_DELTAS)
+    monkeypatch.setattr(Device, "base_rows", 90)
+    model, recorded, encode = load(wide, "fast"), [], Deltas._encode_group
+    monkeypatch.setattr(Deltas, "_encode_group", lambda *a: recorded.append(1) or encode(*a))
+    method = model._engine.ladder.usual
+    method.budget = method.budget._replace(rows=300)
     assert np.abs(errors(model, wide, random_texts(16, seed=1), masking)).max() < 2e-3
     assert len(recorded) > 3 or masking == "sentence_l2r"
 
@@ -65,7 +87,7 @@ def test_deltas_find_their_base_in_any_mix_of_texts(wide, monkeypatch, masking):
 @pytest.mark.skipif(not WITH_INTEGERS, reason="this processor has no deltas")
 def test_very_short_texts_and_blanks_run_directly(wide, monkeypatch):
     model = load(wide, "fast")
-    monkeypatch.delattr(feed.DeltaFeed, "_record")
+    monkeypatch.delattr(Deltas, "_encode_group")
     short = [f"{a} {b} {c}" for a in tiny.WORDS for b in tiny.WORDS[:3] for c in ("", "is on")]
     assert PROMISES["standard"].is_kept(errors(model, wide, short))
     assert len(model.fill([f"{text} [MASK]" for text in random_texts(9)])) == 9
@@ -84,16 +106,14 @@ def make_fragile(module, gain):
 @pytest.mark.skipif(not WITH_INTEGERS, reason="this processor runs everything in fp32")
 @pytest.mark.parametrize("precision", ["standard", "fast"])
 def test_a_fragile_checkpoint_gets_safer_arithmetic(wide, monkeypatch, precision):
-    usual, texts = load(wide, precision)._engine.runner.arithmetic, random_texts(12)
+    usual, texts = load(wide, precision).backend.arithmetic, random_texts(12)
     make_fragile(wide[0], 3000)
     model = load(wide, precision)
-    assert model._engine.runner.arithmetic != usual
+    assert model.backend.arithmetic != usual
     assert PROMISES[precision].is_kept(errors(model, wide, texts))
 
-    monkeypatch.setattr(
-        "maskscore.engine.engine.choose_runner",
-        lambda kind, weights, tokenizer, device, precision: kind(weights, device, usual),
-    )
+    rows = [row for row in table.CANDIDATES if str(row.arithmetic) == usual]
+    monkeypatch.setattr(table, "CANDIDATES", rows)  # the last row is taken without a probe
     assert not PROMISES[precision].is_kept(errors(load(wide, precision), wide, texts))
 
 
@@ -108,5 +128,5 @@ def test_a_score_is_repeatable_and_ignores_the_other_texts(wide, precision):
 
 
 def test_exact_needs_no_probe(wide, monkeypatch):
-    monkeypatch.delattr(steps, "start")
+    monkeypatch.delattr(schedule, "run")
     assert load(wide, "exact").backend.arithmetic == "fp32"

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import backend
 from maskscore.engine.batching import Budget
 from maskscore.engine.encoder import Encoder
 from maskscore.engine.plan import MASKINGS
@@ -45,7 +44,7 @@ def test_without_the_extension_it_runs_on_torch_and_says_so(pair, monkeypatch):
     def missing():
         raise ImportError("not built")
 
-    monkeypatch.setattr(backend, "extension", missing)
+    monkeypatch.setattr("maskscore.ops.cpu.extension", missing)
     with pytest.raises(maskscore.MaskscoreError, match="MASKSCORE_STRICT"):
         load(pair)
     monkeypatch.delenv("MASKSCORE_STRICT")
@@ -109,8 +108,8 @@ def test_every_field(model, bert):
 def test_a_score_depends_on_neither_company_nor_batching(model):
     texts = [f"{TEXT[: 3 * i]} {i}" for i in range(15)]
     alone = [model.score(text, masking="word").pll for text in texts]
-    for budget in (Budget(1, 1, 1), Budget(50, 7, 3), Budget(100, 1000, 1000)):
-        model._engine.runner.budget = budget
+    for budget in (Budget(1, 1), Budget(50, 7), Budget(100, 1000)):
+        model._engine.ladder.usual.budget = budget
         np.testing.assert_allclose(model.score(texts, masking="word").pll, alone, atol=1e-3)
 
 
@@ -120,7 +119,9 @@ def test_identical_copies_are_computed_once(model, monkeypatch):
     scores = model.score(["the cabinet", "THE CABINET"] * 5000, masking="word")
     assert len(scores) == 10000 and len(set(scores.pll)) == 1
     # Two words make two copies of six rows, from six plain and four masked sources.
-    assert {(len(s.source_ids), s.row_starts[-1], len(s.targets)) for s in shapes} == {(10, 12, 4)}
+    assert {(len(s.source_ids), s.row_starts[-1], len(s.read_rows)) for s in shapes} == {
+        (10, 12, 4)
+    }
 
 
 def test_spans_choose_tokens_and_keep_their_context(model):

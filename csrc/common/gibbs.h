@@ -1,5 +1,5 @@
 // One step of a Gibbs chain, for host and device: choose a site, draw a token for it, update.
-// A `Team` shares out the vocabulary: one thread on a CPU, a warp on a GPU.
+// A `Team` shares out the vocabulary: one thread on a CPU, a block on a GPU.
 #pragma once
 
 #include <math.h>
@@ -12,7 +12,7 @@ namespace maskscore {
 // The order of ORDERS in ops/gibbs.py.
 enum Order : int { kRandom, kPermutation, kLeftToRight };
 
-// `Chains` and then `Rules` of ops/gibbs.py, which explains the fields.
+// The fields of `Chains` and `Rules` in ops/gibbs.py, which explains them.
 struct Chains {
   int32_t *ids, *row_starts, *free_rows, *free_starts, *numbers, *steps;
   int32_t *sites, *olds, *proposals;
@@ -105,7 +105,7 @@ struct Prediction {
       const float trial =
           same_bits<float>((key | bit) >> 31 ? (key | bit) ^ 1u << 31 : ~(key | bit));
       int own = 0;
-      for (int id = team.lane; id < c.vocabulary; id += Team::kSize) own += logit(id) >= trial;
+      for (int id = team.lane; id < c.vocabulary; id += team.size) own += logit(id) >= trial;
       const float count = team.sum(own);
       if (count >= k) key |= bit, floor = trial;
       if (count == k) break;
@@ -115,7 +115,7 @@ struct Prediction {
 
   MASKSCORE_INLINE float highest() const {
     float own = -INFINITY;
-    for (int id = team.lane; id < c.vocabulary; id += Team::kSize) {
+    for (int id = team.lane; id < c.vocabulary; id += team.size) {
       own = logit(id) > own ? logit(id) : own;
     }
     return team.highest(own);
@@ -123,7 +123,7 @@ struct Prediction {
 
   MASKSCORE_INLINE float weight_from(float floor, float top) const {
     double own = 0;
-    for (int id = team.lane; id < c.vocabulary; id += Team::kSize) {
+    for (int id = team.lane; id < c.vocabulary; id += team.size) {
       if (logit(id) >= floor) own += expf((logit(id) - top) / c.temperature);
     }
     return team.sum(own);
@@ -135,7 +135,7 @@ struct Prediction {
     const float coldness = 1 / c.temperature;
     float best = -INFINITY;
     int winner = 0;
-    for (int id = team.lane; id < c.vocabulary; id += Team::kSize) {
+    for (int id = team.lane; id < c.vocabulary; id += team.size) {
       if (logit(id) < floor) continue;
       const float u = uniform(step.random(Step::kFirstToken + id));
       const float scaled = (logit(id) - normalizer) * coldness;

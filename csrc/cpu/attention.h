@@ -1,8 +1,9 @@
-// out[queries, heads * depth] = softmax(Q K') V within each copy and head, over packed rows.
+// out[queries, heads * head_dim] = softmax(Q K') V within each copy and head, over packed rows.
 // Scores are held as [key, query], one panel of queries at a time, so the softmax needs no sums
 // across lanes. Both products are in fp32, or both in int16.
 #pragma once
 
+#include "cpu/kernels.h"
 #include "cpu/multiply.h"
 #include "cpu/parallel.h"
 
@@ -12,28 +13,27 @@ namespace maskscore::cpu::MASKSCORE_ISA {
 struct HeadRows {
   const float* data;
   int64_t stride;
-  int count, depth;
+  int count, head_dim;
 
   // Zero outside the rows.
   MASKSCORE_INLINE Floats vector(int row, int column) const {
-    if (row >= count || column >= depth) return Floats{};
+    if (row >= count || column >= head_dim) return Floats{};
     const float* from = data + row * stride + column;
-    return column + kLanes <= depth ? load(from) : load(from, (depth - column) % kLanes);
+    return column + kLanes <= head_dim ? load(from) : load(from, (head_dim - column) % kLanes);
   }
 };
 
-// A head's rows are too short for the processor's own prefetching, so the next head's are fetched
-// bit by bit during this one's softmax.
-class NextHead {
+// A head's rows are too short for the processor's own prefetching, so those of the next task are
+// fetched bit by bit during this one's softmax.
+class NextRows {
  public:
-  NextHead(HeadRows queries, HeadRows keys, HeadRows values, HeadRows out, bool exists)
-      : parts_{queries, keys, values, out}, stop_(exists ? 4 * keys.count : 0) {}
+  NextRows(HeadRows queries, HeadRows keys, HeadRows values, HeadRows out, bool exist)
+      : parts_{queries, keys, values, out}, stop_(exist ? 4 * keys.count : 0) {}
 
   MASKSCORE_INLINE bool fetch_some() {
     if (next_ == stop_) return false;
     const HeadRows& part = parts_[next_ % 4];
-    const float* row = part.data + next_++ / 4 * part.stride + part.depth;
-    prefetch(row, part.depth);
+    prefetch(part.data + next_++ / 4 * part.stride, part.head_dim);
     return true;
   }
 
@@ -46,72 +46,83 @@ constexpr int even_lane(int lane) { return lane & ~1; }
 constexpr int odd_lane(int lane) { return lane | 1; }
 constexpr int other_lane(int lane) { return lane ^ 1; }
 
-// Turns each pair of neighbouring channels by the angle whose cosine and sine are in `turns`.
-inline void rotate_rows(float* rows, int64_t stride, int count, int depth, const float* turns) {
+// Rotates each pair of neighbouring channels by the cosine and sine in `angles`.
+MASKSCORE_INLINE void rotate_row(float* row, int head_dim, const float* angles) {
   const Floats signs = __builtin_convertvector((lane_numbers() & 1) * 2 - 1, Floats);
-  for (int row = 0; row < count; ++row, rows += stride, turns += depth) {
-    for_vectors(depth, [&](int i, int lanes) {
-      const Floats x = load(rows + i, lanes), turn = load(turns + i, lanes);
-      const Floats cosines = shuffle<even_lane>(turn, turn, EachLane{});
-      const Floats sines = shuffle<odd_lane>(turn, turn, EachLane{}) * signs;
-      store(rows + i, x * cosines + shuffle<other_lane>(x, x, EachLane{}) * sines, lanes);
-    });
-  }
+  for_vectors(head_dim, [&](int i, int lanes) {
+    const Floats x = load(row + i, lanes), angle = load(angles + i, lanes);
+    const Floats cosines = shuffle<even_lane>(angle, angle, EachLane{});
+    const Floats sines = shuffle<odd_lane>(angle, angle, EachLane{}) * signs;
+    store(row + i, x * cosines + shuffle<other_lane>(x, x, EachLane{}) * sines, lanes);
+  });
 }
 
-// Writes rows of words, `padded` elements each, and returns their common scale.
+// The common scale of some queries or keys.
 template <class Format>
-float pack_rows(HeadRows rows, int padded, float* words) {
-  float step = 1;
-  if constexpr (Format::kPerWord > 1) {
-    // Each lane's largest share of a squared length bounds every row, with no sum across lanes.
-    Floats peak{}, longest{};
-    for (int row = 0; row < rows.count; ++row) {
-      Floats squares{}, row_peak{};
-      for (int i = 0; i < padded; i += kLanes) {
-        const Floats x = rows.vector(row, i);
-        squares += x * x;
-        row_peak = max(row_peak, abs(x));
-      }
-      peak = max(peak, row_peak);
-      longest = max(squares, longest) + 0 * squares;  // keeps a NaN
-    }
-    step = Format::step(highest_lane(peak), __builtin_sqrtf(sum(longest)));
-  }
-  const Floats factor = splat(reciprocal(step));
+float rows_step(HeadRows rows) {
+  if constexpr (Format::kPerWord == 1) return 1;
+  // Each lane's largest share of a squared length bounds every row, with no sum across lanes.
+  Floats peak{}, longest{};
   for (int row = 0; row < rows.count; ++row) {
-    for (int i = 0; i < padded; i += Format::kPerWord * kLanes) {
-      const auto part = [&](int p) { return rows.vector(row, i + p * kLanes) * factor; };
-      store(words + (int64_t{row} * padded + i) / Format::kPerWord, Format::word(part, 0));
+    Floats squares{}, row_peak{};
+    for (int i = 0; i < rows.head_dim; i += kLanes) {
+      const Floats x = rows.vector(row, i);
+      squares += x * x;
+      row_peak = max(row_peak, abs(x));
     }
+    peak = max(peak, row_peak);
+    longest = max(squares, longest) + 0 * squares;  // 0 * NaN keeps a NaN
   }
-  return step;
+  return Format::step(highest_lane(peak), __builtin_sqrtf(sum(longest)));
 }
 
-// Cuts the values into panels of columns, with neighbouring keys in one word and a scale a column.
+// The scales of a vector of columns of values.
 template <class Format>
-void pack_values(HeadRows values, float* panels, float* steps) {
-  const int64_t words = ceil_div(values.count, Format::kPerWord);
-  for (int i = 0; i < values.depth; i += kLanes) {
-    Floats step = splat(1);
-    if constexpr (Format::kPerWord > 1) {
-      Floats peak = splat(1e-20f), poison{};
-      for (int row = 0; row < values.count; row += 2) {
-        const Floats a = values.vector(row, i), b = values.vector(row + 1, i);
-        peak = max(peak, max(abs(a), abs(b)));
-        poison += 0 * (a + b);
-      }
-      step = peak / 32767 + poison;
-    }
-    store(steps + i, step);
-    const Floats factor = 1 / step;
-    float* column = panels + i / kPanel * words * kPanel + i % kPanel;
-    for (int word = 0; word < words; ++word) {
+Floats columns_step(HeadRows values, int column) {
+  if constexpr (Format::kPerWord == 1) return splat(1);
+  Floats peak = splat(1e-20f), poison{};
+  for (int row = 0; row < values.count; row += 2) {
+    const Floats a = values.vector(row, column), b = values.vector(row + 1, column);
+    peak = max(peak, max(abs(a), abs(b)));
+    poison += 0 * (a + b);
+  }
+  return peak / 32767 + poison;
+}
+
+template <class Format>
+constexpr int words_per_row(int head_dim) {
+  return round_up(head_dim, Format::kPerWord * kLanes) / Format::kPerWord;
+}
+
+template <class Format>
+MASKSCORE_INLINE void pack_rows(HeadRows rows, float step, float* words) {
+  const Floats factor = splat(reciprocal(step));
+  const int64_t count = words_per_row<Format>(rows.head_dim);
+  for (int row = 0; row < rows.count; ++row) {
+    for (int i = 0; i < count; i += kLanes) {
       const auto part = [&](int p) {
-        return values.vector(word * Format::kPerWord + p, i) * factor;
+        return rows.vector(row, i * Format::kPerWord + p * kLanes) * factor;
       };
-      store(column + word * kPanel, Format::word(part, 0));
+      store(words + row * count + i, Format::word(part, 0));
     }
+  }
+}
+
+// Values are cut into panels of columns, with neighbouring keys in one word.
+template <class Format>
+MASKSCORE_INLINE float* value_column(float* panels, int keys, int column) {
+  return panels + column / kPanel * ceil_div(keys, Format::kPerWord) * kPanel + column % kPanel;
+}
+
+template <class Format>
+MASKSCORE_INLINE void pack_columns(HeadRows values, int column, Floats step, float* panels) {
+  const Floats factor = 1 / step;
+  float* const words = value_column<Format>(panels, values.count, column);
+  for (int word = 0; word * Format::kPerWord < values.count; ++word) {
+    const auto part = [&](int p) {
+      return values.vector(word * Format::kPerWord + p, column) * factor;
+    };
+    store(words + word * kPanel, Format::word(part, 0));
   }
 }
 
@@ -122,18 +133,18 @@ struct AllKeys {
 
 struct NearKeys {
   Ints places;  // of the queries, among the keys
-  int reach;
+  int sliding_window;
 
   MASKSCORE_INLINE Floats only_seen(int key, Floats x, float otherwise) const {
-    return Bits(places + (reach - key)) <= uint32_t(2 * reach) ? x : splat(otherwise);
+    return Bits(places + (sliding_window - key)) <= uint32_t(2 * sliding_window) ? x
+                                                                                 : splat(otherwise);
   }
 };
 
 // Turns a vector of queries' scores[keys] into words of weights, in place. Returns what brings each
 // query's weights to a total of one. There is room for one more key.
 template <class Format, class Keys>
-MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, Keys sight,
-                                NextHead& next_head) {
+MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, Keys sight, NextRows& next) {
   const auto score = [=](int key) { return Format::value(load(scores + key * kPanel)); };
   const auto seen = [=](int key) { return sight.only_seen(key, score(key), -kInfinity); };
   Floats even = seen(0), odd = seen(keys - 1), total{};
@@ -150,7 +161,7 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, Keys sight
     each<4>([&](int i) { weights[i] = sight.only_seen(key + i, weights[i], 0); });
     each<4>([&](int i) { store(scores + (key + i) * kPanel, weights[i]); });
     total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
-    next_head.fetch_some(), next_head.fetch_some();
+    next.fetch_some(), next.fetch_some();
   }
   for (; key < keys; ++key) {
     const Floats weight = sight.only_seen(key, exp2((score(key) - highest) * scale), 0);
@@ -174,82 +185,155 @@ MASKSCORE_INLINE Floats softmax(float* scores, int keys, float scale, Keys sight
   return 1 / Format::value(rounded_total) + 0 * total;
 }
 
+// One head's keys and values, ready for the products.
+struct PackedHead {
+  int count;
+  float key_step;
+  float *key_words, *value_panels, *value_steps;
+};
+
+// The working memory of each thread, and the steps that whole and sparse copies share.
 template <class Format>
-void attend(float* queries, float* keys, const float* values, int64_t stride,
-            const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-            float* out, int64_t copy_count, int longest, int heads, int depth,
-            const AttendOptions* given, int threads) {
-  const AttendOptions options = given ? *given : AttendOptions{nullptr, nullptr, nullptr, -1};
-  const int padded = round_up(depth, Format::kPerWord * kLanes), words = padded / Format::kPerWord;
-  const int64_t wide = round_up(depth, kPanel), out_stride = heads * depth;
-  const Scratch<float> query_words(threads, kPanel * words), query_panels(threads, words * kPanel);
-  const Scratch<float> key_words(threads, int64_t{longest} * words),
-      score_panels(threads, (longest + 1) * kPanel);
-  const Scratch<float> value_panels(threads, longest * wide), value_steps(threads, wide);
+class Attender {
+ public:
+  Attender(const Attention& attention, int threads)
+      : a_(attention),
+        words_(words_per_row<Format>(a_.head_dim)),
+        query_words_(threads, kPanel * words_),
+        query_panels_(threads, words_ * kPanel),
+        key_words_(threads, int64_t{a_.longest} * words_),
+        score_panels_(threads, (a_.longest + 1) * kPanel),
+        value_panels_(threads, a_.longest * round_up(a_.head_dim, kPanel)),
+        value_steps_(threads, round_up(a_.head_dim, kPanel)) {}
 
-  for_tasks(copy_count * heads, threads, [&](int64_t task, int thread) {
-    const int64_t copy = task / heads, column = task % heads * depth;
-    const int64_t first = int64_t{query_starts[copy]} * queries_per_start;
-    const int query_count = (query_starts[copy + 1] - query_starts[copy]) * queries_per_start;
-    const int key_count = key_starts[copy + 1] - key_starts[copy];
-    const int key_groups = ceil_div(key_count, Format::kPerWord);
-    const HeadRows q = {queries + first * stride + column, stride, query_count, depth};
-    const HeadRows k = {keys + key_starts[copy] * stride + column, stride, key_count, depth};
-    const HeadRows v = {values + key_starts[copy] * stride + column, stride, key_count, depth};
-    float* const result = out + first * out_stride + column;
-    NextHead next_head(q, k, v, {result, out_stride, query_count, depth}, task % heads + 1 < heads);
-    float *scores = score_panels[thread], *steps = value_steps[thread];
+  PackedHead room(int thread) const {
+    return {0, 0, key_words_[thread], value_panels_[thread], value_steps_[thread]};
+  }
+
+  HeadRows keys(int64_t copy, int head) const { return key_rows(a_.keys, copy, head); }
+  HeadRows values(int64_t copy, int head) const { return key_rows(a_.values, copy, head); }
+
+  NextRows next_rows(int64_t copy, int head, bool exist) const {
+    const HeadRows k = keys(copy, head);
+    const int64_t first = first_query(copy), column = head * a_.head_dim, width = out_stride();
+    return {{a_.queries + first * a_.stride + column, a_.stride, k.count, a_.head_dim},
+            k,
+            values(copy, head),
+            {a_.out + first * width + column, width, k.count, a_.head_dim},
+            exist};
+  }
+
+  void rotate(int64_t copy, int head) const {
+    if (!a_.rotary_table) return;
+    const int64_t first = a_.key_starts[copy], column = head * a_.head_dim;
+    const Range needed = needed_queries(copy);
+    for (int i = 0; i < a_.key_starts[copy + 1] - first; ++i) {
+      const int64_t position = a_.positions ? a_.positions[first + i] : i;
+      const float* angles = a_.rotary_table + position * a_.head_dim;
+      rotate_row(a_.keys + (first + i) * a_.stride + column, a_.head_dim, angles);
+      if (i < needed.first || i >= needed.stop) continue;
+      rotate_row(a_.queries + (first + i) * a_.stride + column, a_.head_dim, angles);
+    }
+  }
+
+  // Writes the copy's rows of `out`, for one head.
+  void mix(int64_t copy, int head, const PackedHead& packed, NextRows next, int thread) const {
+    const int head_dim = a_.head_dim, key_groups = ceil_div(packed.count, Format::kPerWord);
+    const int64_t first = first_query(copy), stride = a_.stride, width = out_stride();
+    const float* const queries = a_.queries + first * stride + head * head_dim;
+    float *const result = a_.out + first * width + head * head_dim, *scores = score_panels_[thread];
     alignas(64) float shares[kPanel], mixed[kPanel * kPanel];
+    const bool is_local = a_.sliding_window >= 0 && a_.sliding_window < packed.count - 1;
+    const int window = is_local ? a_.sliding_window : 0;
 
-    int first_query = 0, query_stop = query_count;
-    if (options.read_rows) {
-      first_query = options.read_rows[options.read_starts[copy]] - first;
-      query_stop = options.read_rows[options.read_starts[copy + 1] - 1] - first + 1;
-    }
-    if (options.rotary) {
-      rotate_rows(keys + first * stride + column, stride, key_count, depth, options.rotary);
-      rotate_rows(queries + (first + first_query) * stride + column, stride,
-                  query_stop - first_query, depth, options.rotary + int64_t{first_query} * depth);
-    }
-    const bool is_local = options.reach >= 0 && options.reach < key_count - 1;
-    const int reach = is_local ? options.reach : 0;
-
-    const float key_step = pack_rows<Format>(k, padded, key_words[thread]);
-    pack_values<Format>(v, value_panels[thread], steps);
-    for (int done = first_query; done < query_stop; done += kPanel) {
-      const int count = min(kPanel, query_stop - done);
+    const Range needed = needed_queries(copy);
+    for (int done = needed.first; done < needed.stop; done += kPanel) {
+      const int count = min(kPanel, needed.stop - done);
       // The values' words hold neighbouring keys, so the range starts with a whole word.
-      const int first_group = is_local ? max(done - reach, 0) / Format::kPerWord : 0;
+      const int first_group = is_local ? max(done - window, 0) / Format::kPerWord : 0;
       const int first_key = first_group * Format::kPerWord;
-      const int seen = (is_local ? min(done + count + reach, key_count) : key_count) - first_key;
-      const float query_step = pack_rows<Format>({q.data + done * stride, stride, count, depth},
-                                                 padded, query_words[thread]);
-      pack_transposed(query_words[thread], words, count, words, query_panels[thread]);
-      multiply<Format>({key_words[thread] + int64_t{first_key} * words, words},
-                       query_panels[thread], scores, seen, count, words);
-      const float scale = query_step * key_step * kLog2E;
+      const int seen =
+          (is_local ? min(done + count + window, packed.count) : packed.count) - first_key;
+      const HeadRows panel = {queries + done * stride, stride, count, head_dim};
+      const float query_step = rows_step<Format>(panel);
+      pack_rows<Format>(panel, query_step, query_words_[thread]);
+      pack_transposed(query_words_[thread], words_, count, words_, query_panels_[thread]);
+      multiply<Format>({packed.key_words + int64_t{first_key} * words_, words_},
+                       query_panels_[thread], scores, seen, count, words_);
+      const float scale = query_step * packed.key_step * kLog2E;
       for (int i = 0; i < count; i += kLanes) {
-        const NearKeys near = {lane_numbers() + (done + i - first_key), reach};
-        store(shares + i, is_local
-                              ? softmax<Format>(scores + i, seen, scale, near, next_head)
-                              : softmax<Format>(scores + i, seen, scale, AllKeys{}, next_head));
+        const NearKeys near = {lane_numbers() + (done + i - first_key), window};
+        store(shares + i, is_local ? softmax<Format>(scores + i, seen, scale, near, next)
+                                   : softmax<Format>(scores + i, seen, scale, AllKeys{}, next));
       }
 
-      for (int64_t part = 0; part < depth; part += kPanel) {
-        const int width = min<int>(kPanel, depth - part);
+      for (int64_t part = 0; part < head_dim; part += kPanel) {
+        const int columns = min<int>(kPanel, head_dim - part);
         multiply<Format, kPanel>(
-            {scores, 1}, value_panels[thread] + part * key_groups + int64_t{first_group} * kPanel,
-            mixed, count, width, ceil_div(seen, Format::kPerWord));
+            {scores, 1}, packed.value_panels + part * key_groups + int64_t{first_group} * kPanel,
+            mixed, count, columns, ceil_div(seen, Format::kPerWord));
+        const float* const steps = packed.value_steps + part;
         for (int query = 0; query < count; ++query) {
-          float* row = result + (done + query) * out_stride + part;
-          for_vectors(width, [&](int i, int lanes) {
-            const Floats scale = load(steps + part + i) * shares[query];
+          float* row = result + (done + query) * width + part;
+          for_vectors(columns, [&](int i, int lanes) {
+            const Floats scale = load(steps + i) * shares[query];
             store(row + i, Format::value(load(mixed + query * kPanel + i)) * scale, lanes);
           });
         }
       }
     }
-    while (next_head.fetch_some()) continue;
+    while (next.fetch_some()) continue;
+  }
+
+ private:
+  struct Range {
+    int first, stop;
+  };
+
+  int64_t out_stride() const { return a_.heads * a_.head_dim; }
+  int64_t first_query(int64_t copy) const {
+    return int64_t{a_.query_starts[copy]} * a_.queries_per_start;
+  }
+
+  HeadRows key_rows(const float* data, int64_t copy, int head) const {
+    const int32_t first = a_.key_starts[copy];
+    return {data + first * a_.stride + head * a_.head_dim, a_.stride,
+            a_.key_starts[copy + 1] - first, a_.head_dim};
+  }
+
+  Range needed_queries(int64_t copy) const {
+    const int64_t first = first_query(copy);
+    if (!a_.read_rows) return {0, int(first_query(copy + 1) - first)};
+    return {int(a_.read_rows[a_.read_starts[copy]] - first),
+            int(a_.read_rows[a_.read_starts[copy + 1] - 1] - first + 1)};
+  }
+
+  const Attention& a_;
+  const int words_;
+  const Scratch<float> query_words_, query_panels_, key_words_, score_panels_;
+  const Scratch<float> value_panels_, value_steps_;
+};
+
+template <class Format>
+void attend(const Attention& a, int threads) {
+  const Attender<Format> attender(a, threads);
+  for_tasks(a.copies * a.heads, threads, [&](int64_t task, int thread) {
+    const int64_t copy = task / a.heads;
+    const int head = task % a.heads;
+    attender.rotate(copy, head);
+
+    const HeadRows keys = attender.keys(copy, head), values = attender.values(copy, head);
+    PackedHead packed = attender.room(thread);
+    packed.count = keys.count;
+    packed.key_step = rows_step<Format>(keys);
+    pack_rows<Format>(keys, packed.key_step, packed.key_words);
+    for (int i = 0; i < a.head_dim; i += kLanes) {
+      const Floats step = columns_step<Format>(values, i);
+      store(packed.value_steps + i, step);
+      pack_columns<Format>(values, i, step, packed.value_panels);
+    }
+    const NextRows next = attender.next_rows(copy, head + 1, head + 1 < a.heads);
+    attender.mix(copy, head, packed, next, thread);
   });
 }
 

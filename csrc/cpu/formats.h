@@ -18,6 +18,12 @@ constexpr bool kHasVnni = true;
 constexpr bool kHasVnni = false;
 #endif
 
+#ifdef _OPENMP
+constexpr bool kHasThreads = true;
+#else
+constexpr bool kHasThreads = false;
+#endif
+
 // Zen 4 and 5 add on pipes of their own, which a plain product leaves idle. See multiply.h.
 #ifdef MASKSCORE_SPARE_ADDERS
 constexpr bool kHasSpareAdders = true;
@@ -52,7 +58,8 @@ MASKSCORE_INLINE void rotate(Block& v) {
 
 template <bool Paired>
 struct Float32 {
-  static constexpr bool kPaired = Paired, kIsFast = kHasSpareAdders;  // otherwise oneDNN is as fast
+  // Without wide vectors or threads, torch's BLAS is faster.
+  static constexpr bool kPaired = Paired, kIsFast = kLanes >= 8 && kHasThreads;
   static constexpr int kPerWord = 1, kLeftOffset = 0;
 
   // Pairing adds elements of the two sides, so both are brought to the same length.
@@ -128,6 +135,7 @@ struct Int8 : Integers<uint8_t> {
   static constexpr bool kPaired = Paired, kIsFast = Paired ? kHasSpareAdders : kHasVnni;
   static constexpr int kLeftOffset = 128;
 
+  // 0 * NaN keeps a NaN in the row.
   static float step(float peak, float length) { return peak / (Paired ? 63 : 127) + 0 * length; }
 
 #ifdef MASKSCORE_VNNI

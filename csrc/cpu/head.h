@@ -4,6 +4,7 @@
 // Given `words` and `scales`, the weights in int16, only the targets' logits are computed in fp32.
 #pragma once
 
+#include "cpu/kernels.h"
 #include "cpu/multiply.h"
 #include "cpu/parallel.h"
 
@@ -71,10 +72,12 @@ inline float dot(const float* a, const float* b, int width) {
   return sum(total);
 }
 
-inline void head(const float* x, const float* weight, const float* words, const float* scales,
-                 const float* bias, const int32_t* targets, float* logprobs, float* normalizers,
-                 float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
-                 int vocabulary, int width, int threads) {
+inline void head(const Head& h, int threads) {
+  const float *x = h.x, *weight = h.weight, *bias = h.bias, *words = h.words, *scales = h.scales;
+  const int32_t* const targets = h.targets;
+  float *logprobs = h.logprobs, *logits = h.logits;
+  const int64_t reads = h.reads;
+  const int vocabulary = h.vocabulary, width = h.width;
   const int64_t panels = ceil_div(reads, kPanel), slices = ceil_div(vocabulary, kSlice);
   const int depth = words ? head_words(width) : width;
   const Scratch<float> read_panels(panels, depth * kPanel), tiles(threads, kSlice * kPanel);
@@ -130,10 +133,10 @@ inline void head(const float* x, const float* weight, const float* words, const 
       const int read = first + lane;
       const float log_total = __builtin_logf(all.total[lane]);
       logprobs[read] = (logprobs[read] - all.highest[lane]) - log_total;
-      normalizers[read] = all.highest[lane] + log_total;
-      entropies[read] = log_total - all.weighted_gaps[lane] / all.total[lane];
-      ranks[read] = all.ahead[lane] + 1;
-      predicted[read] = all.best[lane];
+      h.normalizers[read] = all.highest[lane] + log_total;
+      h.entropies[read] = log_total - all.weighted_gaps[lane] / all.total[lane];
+      h.ranks[read] = all.ahead[lane] + 1;
+      h.predicted[read] = all.best[lane];
     }
   });
 }

@@ -9,6 +9,7 @@
 #include "cpu/head.h"
 #include "cpu/norm.h"
 #include "cpu/product.h"
+#include "cpu/sparse_attention.h"
 
 #define MASKSCORE_QUOTE(name) #name
 #define MASKSCORE_NAME(name) MASKSCORE_QUOTE(name)
@@ -23,21 +24,26 @@ constexpr ProductKernels products() {
   return {};
 }
 
+template <class Format>
+void attend_any(const Attention& attention, int threads) {
+  (attention.base_keys ? attend_sparse<Format> : attend<Format>)(attention, threads);
+}
+
 extern const Kernels kernels = {MASKSCORE_NAME(MASKSCORE_ISA),
                                 embed,
                                 expand,
                                 activate,
                                 gate,
                                 add_norm,
-                                attend<Float32<false>>,
-                                Int16<false>::kIsFast ? attend<Int16<false>> : nullptr,
+                                attend_any<Float32<false>>,
+                                Int16<false>::kIsFast ? attend_any<Int16<false>> : nullptr,
                                 head,
                                 head_words,
                                 quantize_for_head,
                                 choose,
                                 draw,
                                 update,
-                                products<Float32<true>>(),
+                                products<Float32<kHasSpareAdders>>(),
                                 products<Int16<kHasSpareAdders>>(),
                                 products<Int8<false>>(),
                                 products<Int8<true>>()};

@@ -10,37 +10,76 @@ namespace maskscore::cpu {
 // The order of ACTIVATIONS in ops/weights.py.
 enum Activation : int { kNone = -1, kGelu, kGeluTanh, kRelu };
 
-// As _Product in ops/formats.py. The base is null for a plain product.
 struct Product {
-  const float *packed, *bias, *base_x, *base_out;
+  const float *packed, *bias;
+  const float *base_x, *base_out;  // null for a plain product
   int64_t outputs, inputs;
 };
 
-// All null where a format would be no faster than oneDNN in fp32.
+struct Norm {
+  const float *gain, *shift;
+  float epsilon;
+};
+
+// What follows attention in a layer. An `up` twice as wide as `down` takes is gated.
+struct LayerTail {
+  Product output, up, down;
+  Norm attention_norm, final_norm;
+  int activation;
+  bool is_pre_norm;
+};
+
+// The rows of a batch that a product takes.
+struct Rows {
+  const int32_t* indices;    // null for the first `count`
+  const int32_t* base_rows;  // for every row of the batch; null without a base
+  int64_t count;
+};
+
+// All null where this instruction set has no fast product in the format.
 struct ProductKernels {
   int64_t (*packed_words)(int outputs, int inputs);
   void (*pack)(const float* weight, float* packed, int outputs, int inputs, int threads);
-  void (*project)(const float* x, const Product* product, int activation, const int32_t* rows,
-                  const int32_t* base_rows, float* out, int64_t count, int threads);
-  void (*finish_layer)(const float* context, float* residual, bool keeps_stream,
-                       const Product* output, const float* first_gain, const float* first_shift,
-                       float first_epsilon, const Product* up, int activation, const Product* down,
-                       const float* last_gain, const float* last_shift, float last_epsilon,
-                       const int32_t* rows, const int32_t* base_rows, float* out, int64_t count,
-                       int threads);
+  void (*project)(const float* x, const Product& product, int activation, const Rows& rows,
+                  float* out, int threads);
+  void (*finish_layer)(const float* context, float* residual, const LayerTail& tail,
+                       const Rows& rows, float* out, int threads);
 };
 
-// As _AttendOptions in ops/cpu.py. Only for rows that attend to their own copy.
-struct AttendOptions {
-  const float* rotary;                     // or null; turns the queries and keys in place
+// Copy c has the queries from query_starts[c] * queries_per_start on, and the keys and values from
+// key_starts[c] on.
+struct Attention {
+  float *queries, *keys;
+  const float* values;
+  float* out;
+  int64_t stride, copies;
+  const int32_t *query_starts, *key_starts;
+  int queries_per_start, longest, heads, head_dim;
+
+  // These three are for rows that attend to their own copy.
+  const float* rotary_table;               // or null; rotates the queries and keys in place
   const int32_t *read_starts, *read_rows;  // or null; no other rows are needed
-  int64_t reach;                           // or -1
+  int sliding_window = -1;                 // -1 for none
+
+  // Null for whole copies. Otherwise copy c attends to base_lengths[c] rows of the base, from
+  // base_starts[c] on, and each of its own keys and values replaces the one at its position.
+  const float *base_keys, *base_values;
+  const int32_t *base_starts, *base_lengths, *positions;
 };
 
-using Attend = void(float* queries, float* keys, const float* values, int64_t stride,
-                    const int32_t* query_starts, int queries_per_start, const int32_t* key_starts,
-                    float* out, int64_t copy_count, int longest, int heads, int depth,
-                    const AttendOptions* options, int threads);
+// x[reads, width] and weight[vocabulary, width] give the fields of HeadResult in ops/interface.py.
+struct Head {
+  const float *x, *weight, *bias;
+  const float *words, *scales;  // or null; the weight in int16
+  const int32_t* targets;
+  float *logprobs, *normalizers, *entropies;
+  int32_t *ranks, *predicted;
+  float* logits;  // or null
+  int64_t reads;
+  int vocabulary, width;
+};
+
+using Attend = void(const Attention& attention, int threads);
 
 struct Kernels {
   const char* name;
@@ -61,19 +100,16 @@ struct Kernels {
 
   Attend *attend, *attend_int16;  // the latter is null where `int16` is
 
-  void (*head)(const float* x, const float* weight, const float* words, const float* scales,
-               const float* bias, const int32_t* targets, float* logprobs, float* normalizers,
-               float* entropies, int32_t* ranks, int32_t* predicted, float* logits, int64_t reads,
-               int vocabulary, int width, int threads);
+  void (*head)(const Head& head, int threads);
 
   int (*head_words)(int width);
   void (*quantize_for_head)(const float* x, float* words, float* scales, int64_t rows, int width,
                             int threads);
 
-  void (*choose)(const Chains* chains);
-  void (*draw)(const Chains* chains, const float* logits, const float* normalizers, int first,
+  void (*choose)(const Chains& chains);
+  void (*draw)(const Chains& chains, const float* logits, const float* normalizers, int first,
                int count, int threads);
-  void (*update)(const Chains* chains, const float* gains);
+  void (*update)(const Chains& chains, const float* gains);
 
   ProductKernels fp32, int16, int8, int7;
 };

@@ -187,60 +187,59 @@ class Blocks {
 };
 
 template <class Format>
-void project(const float* x, const Product* product, int activation, const int32_t* rows,
-             const int32_t* base_rows, float* out, int64_t count, int threads) {
-  const Blocks blocks(count, kTileRows<Format>, threads);
-  const Operands<Format> operands(blocks.teams, threads, blocks.size, product->inputs);
+void project(const float* x, const Product& product, int activation, const Rows& rows, float* out,
+             int threads) {
+  const Blocks blocks(rows.count, kTileRows<Format>, threads);
+  const Operands<Format> operands(blocks.teams, threads, blocks.size, product.inputs);
   blocks.run([&](int64_t first, int64_t size, Team team) {
-    const Selection part = {rows, base_rows, first, size};
+    const Selection part = {rows.indices, rows.base_rows, first, size};
     project_rows<Format>(
-        *product, activation, part, [&](int64_t i) { return x + part.row(i) * product->inputs; },
-        [&](int64_t i) { return out + part.row(i) * product->outputs; }, operands, team);
+        product, activation, part, [&](int64_t i) { return x + part.row(i) * product.inputs; },
+        [&](int64_t i) { return out + part.row(i) * product.outputs; }, operands, team);
   });
 }
 
-// All of a layer that follows attention. The wide rows between `up` and `down` exist only for the
-// blocks in hand. An `up` twice as wide as `down` takes is gated.
+// The wide rows between `up` and `down` exist only for the blocks in hand.
 template <class Format>
-void finish_layer(const float* context, float* residual, bool keeps_stream, const Product* output,
-                  const float* first_gain, const float* first_shift, float first_epsilon,
-                  const Product* up, int activation, const Product* down, const float* last_gain,
-                  const float* last_shift, float last_epsilon, const int32_t* rows,
-                  const int32_t* base_rows, float* out, int64_t count, int threads) {
-  const Blocks blocks(count, kTileRows<Format>, threads);
-  const int64_t width = output->outputs;
-  const bool is_gated = up->outputs != down->inputs;
+void finish_layer(const float* context, float* residual, const LayerTail& tail, const Rows& rows,
+                  float* out, int threads) {
+  const Product &output = tail.output, &up = tail.up, &down = tail.down;
+  const Norm &first_norm = tail.attention_norm, &last_norm = tail.final_norm;
+  const Blocks blocks(rows.count, kTileRows<Format>, threads);
+  const int64_t width = output.outputs;
+  const bool is_gated = up.outputs != down.inputs;
   // A stride of a multiple of 4 KB would put a tile's rows in the same sets of the cache.
-  const int64_t inner_stride = up->outputs + kFloatsPerLine;
-  const Operands<Format> operands(blocks.teams, threads, blocks.size, max(width, up->outputs));
+  const int64_t inner_stride = up.outputs + kFloatsPerLine;
+  const Operands<Format> operands(blocks.teams, threads, blocks.size, max(width, up.outputs));
   const Scratch<float> middles(blocks.teams, blocks.size * width),
       inners(blocks.teams, blocks.size * inner_stride);
 
   blocks.run([&](int64_t first, int64_t size, Team team) {
-    const Selection part = {rows, base_rows, first, size};
+    const Selection part = {rows.indices, rows.base_rows, first, size};
     const auto in = [&](int64_t i) { return context + part.row(i) * width; };
     const auto middle = [&](int64_t i) { return middles[team.index] + i * width; };
     const auto inner = [&](int64_t i) { return inners[team.index] + i * inner_stride; };
     const auto result = [&](int64_t i) { return out + part.row(i) * width; };
     const auto stream = [&](int64_t i) {
-      return keeps_stream ? residual + part.row(i) * width : nullptr;
+      return tail.is_pre_norm ? residual + part.row(i) * width : nullptr;
     };
 
-    project_rows<Format>(*output, kNone, part, in, middle, operands, team);
+    project_rows<Format>(output, kNone, part, in, middle, operands, team);
     for_rows(size, team.threads, [&](int64_t i) {
       prefetch(residual + part.row(min(i + 2, size - 1)) * width, width);
-      add_norm_row(middle(i), residual + part.row(i) * width, first_gain, first_shift,
-                   first_epsilon, middle(i), width, stream(i));
+      add_norm_row(middle(i), residual + part.row(i) * width, first_norm.gain, first_norm.shift,
+                   first_norm.epsilon, middle(i), width, stream(i));
     });
-    project_rows<Format>(*up, is_gated ? kNone : activation, part, middle, inner, operands, team);
+    project_rows<Format>(up, is_gated ? kNone : tail.activation, part, middle, inner, operands,
+                         team);
     if (is_gated) {
       for_rows(size, team.threads,
-               [&](int64_t i) { gate_row(inner(i), inner(i), down->inputs, activation); });
+               [&](int64_t i) { gate_row(inner(i), inner(i), down.inputs, tail.activation); });
     }
-    project_rows<Format>(*down, kNone, part, inner, result, operands, team);
+    project_rows<Format>(down, kNone, part, inner, result, operands, team);
     for_rows(size, team.threads, [&](int64_t i) {
-      add_norm_row(result(i), keeps_stream ? stream(i) : middle(i), last_gain, last_shift,
-                   last_epsilon, result(i), width, stream(i));
+      add_norm_row(result(i), tail.is_pre_norm ? stream(i) : middle(i), last_norm.gain,
+                   last_norm.shift, last_norm.epsilon, result(i), width, stream(i));
     });
   });
 }

@@ -32,16 +32,17 @@ void expand(const void* sources, const Copy* copies, const int32_t* row_starts, 
   row_bytes % sizeof(WideWord) == 0 ? as(WideWord{}) : as(uint16_t{});
 }
 
-void choose(const Chains* chains, void* stream) {
-  launch(choose_kernel, blocks_for(chains->count), kBlock, stream, *chains);
+void choose(const Chains& chains, void* stream) {
+  launch(choose_kernel, blocks_for(chains.count), kBlock, stream, chains);
 }
 
-void draw(const Chains* chains, const float* logits, const float* normalizers, void* stream) {
-  launch(draw_kernel, blocks_for(chains->count), kBlock, stream, *chains, logits, normalizers);
+void draw(const Chains& chains, const float* logits, const float* normalizers, void* stream) {
+  launch(draw_kernel, chains.count, draw_threads(chains.vocabulary), stream, chains, logits,
+         normalizers);
 }
 
-void update(const Chains* chains, void* stream) {
-  launch(update_kernel, blocks_for(chains->count), kBlock, stream, *chains);
+void update(const Chains& chains, void* stream) {
+  launch(update_kernel, blocks_for(chains.count), kBlock, stream, chains);
 }
 
 }  // namespace maskscore::cuda

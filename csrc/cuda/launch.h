@@ -14,8 +14,8 @@ void expand(const void* sources, const Copy* copies, const int32_t* row_starts, 
             int64_t copy_count, int longest, int row_bytes, void* stream);
 
 // `chains` is on the host, and points to arrays on the device.
-void choose(const Chains* chains, void* stream);
-void draw(const Chains* chains, const float* logits, const float* normalizers, void* stream);
-void update(const Chains* chains, void* stream);
+void choose(const Chains& chains, void* stream);
+void draw(const Chains& chains, const float* logits, const float* normalizers, void* stream);
+void update(const Chains& chains, void* stream);
 
 }  // namespace maskscore::cuda

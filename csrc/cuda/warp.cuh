@@ -1,4 +1,4 @@
-// Every kernel gives one warp to each row or chain. Nothing here or in the kernels needs a CUDA
+// For kernels that give one warp to each row or chain. Nothing here or in the kernels needs a CUDA
 // header, so the tests also compile them for the CPU.
 #pragma once
 

@@ -11,10 +11,8 @@ from pathlib import Path
 
 import torch
 
-from maskscore.engine.cpu_runner import CpuRunner
-from maskscore.engine.runner import Runner
+from maskscore.engine.methods.direct import Method
 from maskscore.ops.arithmetic import Arithmetic
-from maskscore.ops.formats import FormatOps
 from maskscore.ops.weights import Linear
 
 
@@ -51,15 +49,15 @@ def peak_memory(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def peak_teraflops(runner: Runner, seconds: float) -> float:
+def peak_teraflops(method: Method, seconds: float) -> float:
     """The best rate of one large dense product, in the operands that most of the work has."""
-    ops, size = runner.ops, 8192 if runner.device.type == "cuda" else 1920
-    if isinstance(runner, CpuRunner):
-        ops = FormatOps(Arithmetic(runner.arithmetic.deltas or runner.arithmetic.direct))
+    ops, size = method.network.ops, 8192 if method.device.kind == "cuda" else 1920
+    if ops.arithmetic.deltas:
+        ops = method.device.make_ops(Arithmetic(ops.arithmetic.deltas))
     # Random values: on zeros a GPU draws less power, and runs faster than it can on a model.
     values = torch.randn(size, size, generator=torch.Generator().manual_seed(0)) / size**0.5
     times: list[float] = []
-    with runner.turn():
+    with method.device.turn():
         x, linear = ops.place(values), ops.pack(Linear(values, values[0]))
         while sum(times[1:]) < seconds:
             start = time.perf_counter()

@@ -153,7 +153,7 @@ def time_engine(
         sampling.append(SamplingCase(count, precision, *used, speed, baseline.steps[dtype, count]))
 
     # Last, so that its memory is not counted.
-    peak = machine.peak_teraflops(model._engine.runner, min(seconds, _LONGEST_CALL) / 4)
+    peak = machine.peak_teraflops(model._engine.ladder.usual, min(seconds, _LONGEST_CALL) / 4)
     backend = model.backend
     cases = [
         Case(

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +20,7 @@ from maskscore.benchmark import accuracy, machine, measure
 from maskscore.benchmark.runs import Run
 from maskscore.benchmark.shapes import SHAPES, write_checkpoint
 from maskscore.checkpoint.sources import find_source
+from maskscore.corpus.stopping import Stops
 from maskscore.engine.backend import find_device
 from maskscore.engine.precision import PROMISES
 from maskscore.errors import MaskscoreError
@@ -36,10 +38,21 @@ def _in_new_process(work: Callable[..., Result], *arguments: Any) -> Result:
             raise MaskscoreError(
                 "The benchmark was killed, perhaps for lack of memory. Try a smaller model."
             ) from None
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.kill()  # the pool would wait for it
+            raise
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _prepare_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.setdefault("MASKSCORE_STRICT", "1")
     warnings.simplefilter("ignore")  # a fallback that is allowed is in the results
 
@@ -65,7 +78,7 @@ def run_benchmark(
     bar = tqdm(
         total=len(precisions) + 1, bar_format="{desc} |{bar}| {elapsed}", leave=False, disable=None
     )
-    with bar, TemporaryDirectory() as folder:
+    with bar, Stops().installed(), TemporaryDirectory() as folder:
         bar.set_description_str("Timing plain torch")
         if model is None:
             _in_new_process(write_checkpoint, SHAPES[shape], Path(folder))

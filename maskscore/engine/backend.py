@@ -1,17 +1,15 @@
 """Which device computes, and how it is described to the user."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
-from maskscore.engine.cpu_runner import CpuRunner
-from maskscore.engine.cuda_runner import CudaRunner
-from maskscore.engine.runner import Runner
+from maskscore.engine.devices.cuda import CudaDevice
+from maskscore.engine.devices.host import CpuDevice, Device, check_not_forked
 from maskscore.errors import MaskscoreError, first_line
 from maskscore.fallback import report_fallback
-from maskscore.ops.native import extension
-
-RUNNERS: dict[str, type[Runner]] = {"cpu": CpuRunner, "cuda": CudaRunner, "mps": Runner}
 
 
 @dataclass(frozen=True)
@@ -26,27 +24,33 @@ class Backend:
         return f"{self.device}, {self.arithmetic}, {self.kernels}{fallbacks}"
 
 
-def runner_kind(device: torch.device) -> type[Runner]:
+DEVICES: dict[str, Callable[[torch.device], Device]] = {
+    "cpu": CpuDevice,
+    "cuda": cache(CudaDevice),
+    "mps": Device,
+}
+
+
+def open_device(device: torch.device) -> Device:
     try:
-        if device.type == "cpu":
-            extension()
+        return DEVICES[device.type](device)
     except ImportError as error:
         report_fallback(
             f"maskscore's C++ kernels are missing ({first_line(error)}), so it runs on plain "
             "torch, which is slower. Install a C++17 compiler and install maskscore again."
         )
-        return Runner
-    return RUNNERS[device.type]
+        return Device(device)
 
 
 def find_device(name: str | int | torch.device | None) -> torch.device:
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     kind, _, number = (f"cuda:{name}" if isinstance(name, int) else str(name)).partition(":")
-    if kind not in RUNNERS or not (number.isdecimal() or not number):
+    if kind not in DEVICES or not (number.isdecimal() or not number):
         raise MaskscoreError(f"device must be cpu, cuda, cuda:N or mps, not {name!r}.")
     if kind == "cpu":
         return torch.device("cpu")
+    check_not_forked(torch.device(kind))
     count = getattr(torch, kind).device_count() if getattr(torch, kind).is_available() else 0
     if int(number or 0) >= count:
         raise MaskscoreError(

@@ -1,5 +1,6 @@
-"""Cuts a plan into batches, and batches into steps that each end with one run of the head."""
+"""Cuts a plan into batches, and lays each out for the device."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from maskscore.engine.plan import Plan, ranges
 from maskscore.engine.tokens import running_total
 from maskscore.ops.batch import Layout
 
+_STEPS_BEFORE_GROWTH = 8
+
 
 class Budget(NamedTuple):
     rows: int  # in a batch
-    reads: int  # in a step
-    batches: int  # in a step
+    reads: int  # in one run of the head
 
 
 def fitting(starts: np.ndarray, first: int, room: int) -> int:
@@ -20,18 +22,45 @@ def fitting(starts: np.ndarray, first: int, room: int) -> int:
     return max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
 
 
-def next_step(plan: Plan, first: int, budget: Budget, breaks: np.ndarray) -> list[slice]:
-    """The copies of each batch in the step that starts with copy `first`."""
-    step_stop = fitting(plan.read_starts, first, budget.reads)
-    batches: list[slice] = []
-    while first < step_stop and len(batches) < budget.batches:
-        end = int(breaks[breaks.searchsorted(first, "right")])
-        stop = min(fitting(plan.row_starts, first, budget.rows), end)
-        if stop > step_stop and batches:
-            break  # the next step starts with a full batch instead
-        batches.append(slice(first, min(stop, step_stop)))
-        first = stop
-    return batches
+class Batcher:
+    """Cuts one plan to a budget, which shrinks while memory is short and then grows back."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._halvings = budget, 0
+        self._has_failed, self._steps = False, 0
+
+    @property
+    def rows(self) -> int:
+        return max(self._budget.rows >> self._halvings, 1)
+
+    @property
+    def reads(self) -> int:
+        return max(self._budget.reads >> self._halvings, 1)
+
+    def cut(
+        self, copies: slice, row_starts: np.ndarray, read_starts: np.ndarray
+    ) -> Iterator[slice]:
+        first = copies.start
+        while first < copies.stop:
+            ends = fitting(row_starts, first, self.rows), fitting(read_starts, first, self.reads)
+            stop = min(*ends, copies.stop)
+            yield slice(first, stop)
+            first = stop
+
+    def back_off(self) -> bool:
+        """After memory ran out: the same size once more, then halves. False if none is left."""
+        if self._has_failed:
+            if self.rows == self.reads == 1:
+                return False
+            self._halvings += 1
+        self._has_failed, self._steps = True, 0
+        return True
+
+    def recover(self) -> None:
+        """After a step has succeeded."""
+        self._has_failed, self._steps = False, self._steps + 1
+        if self._halvings and self._steps == _STEPS_BEFORE_GROWTH:
+            self._halvings, self._steps = self._halvings - 1, 0
 
 
 def lay_out(plan: Plan, copies: slice) -> Layout[np.ndarray]:
@@ -61,7 +90,6 @@ def lay_out(plan: Plan, copies: slice) -> Layout[np.ndarray]:
         row_starts=row_starts - row_starts[0],
         read_starts=read_starts - read_starts[0],
         read_rows=(row_starts[:-1] - row_starts[0]).repeat(reads) + read_positions,
-        targets=ids[first_sources.repeat(reads) + read_positions],
     )
 
 

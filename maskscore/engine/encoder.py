@@ -2,14 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from maskscore.checkpoint.weights import Layer, Weights
 from maskscore.ops.batch import Batch
-from maskscore.ops.reference import HeadResult, ReferenceOps
+from maskscore.ops.interface import HeadResult, Ops
 from maskscore.ops.weights import Attention, Embeddings, LayerTail, Linear
+
+
+class Network(Protocol):
+    """What a method runs: our own encoder, or a model of transformers'."""
+
+    ops: Ops
+    vocabulary: int
+    read_width: int
+
+    def encode(self, batch: Batch) -> Tensor:
+        """The head's input, for each read."""
+
+    def predict(self, reads: Tensor, targets: Tensor, keep_logits: bool) -> HeadResult: ...
 
 
 @dataclass(frozen=True)
@@ -18,22 +32,24 @@ class _PackedLayer:
     attention: Attention
     tail: LayerTail
 
-    def twin(self) -> "_PackedLayer":
-        """With the same weights. Deltas record a base for each use of a product."""
+    def distinct(self) -> "_PackedLayer":
+        """New objects for the same weights: a base is kept by object, and ALBERT shares layers."""
         products = {name: replace(getattr(self.tail, name)) for name in ("output", "up", "down")}
-        return _PackedLayer(replace(self.project), self.attention, replace(self.tail, **products))
+        return _PackedLayer(
+            replace(self.project), replace(self.attention), replace(self.tail, **products)
+        )
 
 
 def _paired(x: Tensor, heads: int) -> Tensor:
-    """Checkpoints turn a channel with the one half a head away. The kernels turn neighbours."""
+    """Checkpoints rotate a channel with the one half a head away, and the kernels neighbours."""
     return x.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
 class Encoder:
-    def __init__(self, weights: Weights, ops: ReferenceOps) -> None:
+    def __init__(self, weights: Weights, ops: Ops) -> None:
         self.ops, self.heads, self._dropped_id = ops, weights.heads, weights.dropped_id
         self.vocabulary, self.longest_window = weights.vocabulary, weights.longest_window
-        self.head_activation, self._keeps_stream = weights.head_activation, weights.is_pre_norm
+        self.head_activation, self._is_pre_norm = weights.head_activation, weights.is_pre_norm
         tables, decoder = weights.embeddings, weights.decoder
         self.read_width = decoder.weight.shape[1]
 
@@ -62,16 +78,21 @@ class Encoder:
         scale = (width // heads) ** -0.5
 
         @cache
-        def turns(frequencies: Tensor) -> Tensor:
+        def rotary_table(frequencies: Tensor) -> Tensor:
             positions = torch.arange(self.longest_window, dtype=torch.float32, device="cpu")
             angles = positions[:, None] * frequencies
             return torch.stack([angles.cos(), angles.sin()], -1).to(ops.device)
 
         def tail(layer: Layer, output: Linear) -> LayerTail:
             return LayerTail(
-                *(ops.pack(output), ops.place_norm(layer.attention_norm), pack(layer.up)),
-                *(weights.activation, pack(layer.down), ops.place_norm(layer.final_norm)),
-                *(weights.is_gated, weights.is_pre_norm),
+                output=ops.pack(output),
+                attention_norm=ops.place_norm(layer.attention_norm),
+                up=pack(layer.up),
+                activation=weights.activation,
+                down=pack(layer.down),
+                final_norm=ops.place_norm(layer.final_norm),
+                is_gated=weights.is_gated,
+                is_pre_norm=weights.is_pre_norm,
             )
 
         @cache
@@ -82,14 +103,14 @@ class Encoder:
                 # The keys' bias cancels in the softmax. Left out, it uses none of their precision.
                 parts[3], rotary = 0 * key.bias, None
             else:
-                parts, rotary = [_paired(x, heads) for x in parts], turns(layer.frequencies)
+                parts, rotary = [_paired(x, heads) for x in parts], rotary_table(layer.frequencies)
             qkv = Linear(torch.cat([*parts[:2], value.weight]), torch.cat([*parts[2:], value.bias]))
             attention = Attention(heads, rotary, layer.sliding_window)
             return _PackedLayer(ops.pack(qkv), attention, tail(layer, layer.output))
 
         pack = cache(ops.pack)
         *layers, last = weights.layers
-        self.layers = [whole(layer).twin() for layer in layers]
+        self.layers = [whole(layer).distinct() for layer in layers]
         self._folded: tuple[Tensor, Tensor] | None = None
         if last.frequencies is not None:
             packed = whole(last)
@@ -98,7 +119,7 @@ class Encoder:
         # The values' bias passes through the softmax unchanged.
         output = Linear(last.output.weight, last.output.bias + last.output.weight @ last.value.bias)
         query = ops.pack(Linear(last.query.weight * scale, last.query.bias * scale))
-        self.last = _PackedLayer(query, Attention(heads), tail(last, output)).twin()
+        self.last = _PackedLayer(query, Attention(heads), tail(last, output)).distinct()
         keys, values = (part.weight.view(heads, -1, width) for part in (last.key, last.value))
         self._folded = ops.place(keys), ops.place(values.mT)
 
@@ -111,7 +132,7 @@ class Encoder:
         x = ops.expand(batch, sources)
         if self._dropped_id is not None:
             x = ops.rescale_for_token_dropout(batch, x, self._dropped_id)
-        residual = ops.begin_stream(x) if self._keeps_stream else x
+        residual = ops.begin_stream(x) if self._is_pre_norm else x
         if self._first_norm:
             x = ops.add_norm(x, None, self._first_norm)
         for layer in self.layers:
@@ -123,17 +144,18 @@ class Encoder:
             context = ops.attend(batch, qkv, layer.attention)
             del qkv
             x = ops.finish_layer(batch, context, residual, layer.tail)
-            residual = residual if self._keeps_stream else x
+            residual = residual if self._is_pre_norm else x
         return residual, x if self._folded else ops.project(batch, x, self.last.project)
 
     def encode(self, batch: Batch) -> Tensor:
-        """The head's input, for each read."""
         ops, (residual, x) = self.ops, self.encode_rows(batch)
         if self._folded:
             # q.(K x) = (K'q).x and sum(p V x) = V sum(p x), so there are no keys or values to make.
             keys, values = self._folded
             queries = ops.project(None, ops.take(batch, x), self.last.project)
-            mixed = ops.attend_reads(batch, ops.project_heads(queries, keys), x, self.heads)
+            mixed = ops.attend_reads(
+                batch, ops.project_heads(queries, keys), x, self.last.attention
+            )
             context = ops.project_heads(mixed, values)
         else:
             context = ops.take(batch, ops.attend(batch, x, self.last.attention))

@@ -1,6 +1,6 @@
 """A plan: windows of tokens, the copies of each with a range hidden, and the rows to read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,19 +30,11 @@ class Plan:
     def copies(self) -> int:
         return len(self.copy_windows)
 
-    def part(self, first: int, stop: int) -> "Plan":
-        """These copies alone. It has no `read_of_token`."""
-        rows, reads = self.row_starts[first : stop + 1], self.read_starts[first : stop + 1]
-        return replace(
-            self,
-            copy_windows=self.copy_windows[first:stop],
-            hide_starts=self.hide_starts[first:stop],
-            hide_stops=self.hide_stops[first:stop],
-            row_starts=rows - rows[0],
-            read_starts=reads - reads[0],
-            read_positions=self.read_positions[reads[0] : reads[-1]],
-            read_of_token=self.read_of_token[:0],
-        )
+    def targets(self, copies: slice) -> np.ndarray:
+        """The token that each read of these copies should predict."""
+        starts = self.read_starts[copies.start : copies.stop + 1]
+        firsts = self.window_starts[self.copy_windows[copies]].repeat(np.diff(starts))
+        return self.ids[firsts + self.read_positions[starts[0] : starts[-1]]].astype(np.int32)
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -68,6 +60,12 @@ def _windows(
     framed = [opening + window + closing for window in numbers]
     window_starts = running_total([len(window) // ids.itemsize for window in framed])
     return np.frombuffer(b"".join(framed), ids.dtype), window_starts, number_of
+
+
+def window_lengths(tokens: Tokens, tokenizer: Tokenizer, window: int) -> np.ndarray:
+    """Of each scored token's window, with its special tokens."""
+    framed = np.diff(tokens.starts) + len(tokenizer.opening) + len(tokenizer.closing)
+    return np.minimum(framed, window).repeat(np.diff(tokens.scored_starts))
 
 
 def make_plan(tokens: Tokens, tokenizer: Tokenizer, masking: str, window: int) -> Plan:

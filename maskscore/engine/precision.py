@@ -1,19 +1,31 @@
-"""The promise of each precision, and the probe that finds the fastest arithmetic to keep it."""
+"""The promise of each precision, the arithmetics that may keep it, and the probe that chooses."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
-from maskscore.engine import steps
+from maskscore.engine import schedule
+from maskscore.engine.devices.host import Device
+from maskscore.engine.encoder import Encoder
 from maskscore.engine.inputs import Ids
+from maskscore.engine.methods.deltas import Deltas
+from maskscore.engine.methods.direct import Direct
+from maskscore.engine.methods.graphed import Graphed
 from maskscore.engine.plan import Plan, make_plan
-from maskscore.engine.request import Request
-from maskscore.engine.runner import Runner
+from maskscore.engine.selfcheck import check_kernels
 from maskscore.engine.tokens import from_ids
-from maskscore.ops.arithmetic import FP32
+from maskscore.ops.arithmetic import (
+    FP16,
+    FP32,
+    INT7_DELTAS,
+    INT8_DELTAS,
+    INT16,
+    INT16_DELTAS,
+    SPLIT_FP16,
+    Arithmetic,
+)
 
 
 class Promise(NamedTuple):
@@ -35,6 +47,30 @@ PROMISES = {
     "standard": Promise(0.005, 0.03),
     "fast": Promise(0.04, 0.25),
 }
+
+
+class Candidate(NamedTuple):
+    device: str
+    method: type[Direct[Encoder]]
+    arithmetic: Arithmetic
+    strictest: str  # the strictest precision that may try it
+    can_overflow: bool = False  # its range is narrower than fp32's
+    suits_fragile: bool = True  # families that are marked as fragile may try it
+    narrowest: int = 0  # width of a model; in narrower ones the products are too little of the work
+
+
+# Fastest first. Each device ends with fp32, which needs no probe.
+CANDIDATES = (
+    Candidate("cpu", Deltas, INT7_DELTAS, "fast", suits_fragile=False, narrowest=256),
+    Candidate("cpu", Deltas, INT8_DELTAS, "fast", suits_fragile=False, narrowest=256),
+    Candidate("cpu", Direct, INT16, "standard"),
+    Candidate("cpu", Deltas, INT16_DELTAS, "standard", narrowest=256),
+    Candidate("cpu", Direct, FP32, "exact"),
+    Candidate("cuda", Graphed, FP16, "standard", can_overflow=True),
+    Candidate("cuda", Graphed, SPLIT_FP16, "exact", can_overflow=True),
+    Candidate("cuda", Graphed, FP32, "exact"),
+    Candidate("torch", Direct, FP32, "exact"),
+)
 
 # Rounding shows most in short texts, at tokens that the model does not expect. A small probe takes
 # only the oddest texts, which come first, to make up for its chance of missing something.
@@ -65,7 +101,9 @@ _PROBE_TEXTS = (
     "The team lost its first three games.",
 )
 _PROBE_TOKENS = 9  # of each text
-_MARGIN = 0.8  # the share of the promise that the probe may use
+# The share of the promise that the probe may use. `exact` speaks for every token of any text, of
+# which the probe sees very few.
+_MARGINS = {"exact": 0.2, "standard": 0.8, "fast": 0.8}
 
 
 def _probe_plan(tokenizer: Tokenizer, weights: Weights, texts: int | None) -> Plan:
@@ -89,25 +127,49 @@ def longest_narrow_window(weights: Weights) -> int:
     Where local attention cannot see the special tokens, other rows grow huge in their place. Which
     rows do can turn on a rounding error, and the result then moves by whole nats.
     """
-    reaches = [
-        layer.sliding_window + 1 for layer in weights.layers if layer.sliding_window is not None
+    if weights.sliding_window is None:
+        return weights.longest_window
+    return min(weights.sliding_window + 1, weights.longest_window)
+
+
+def candidates(device: Device, weights: Weights, precision: str) -> list[Candidate]:
+    as_strict = list(PROMISES)[: list(PROMISES).index(precision) + 1]
+    return [
+        row
+        for row in CANDIDATES
+        if row.device == device.kind
+        and row.strictest in as_strict
+        and (row.suits_fragile or not weights.is_fragile)
+        and weights.width >= row.narrowest
+        and device.supports(row.arithmetic)
     ]
-    return min([weights.longest_window, *reaches])
 
 
-def choose_runner(
-    kind: type[Runner], weights: Weights, tokenizer: Tokenizer, device: torch.device, precision: str
-) -> Runner:
-    if candidates := kind.candidates(precision, weights):
-        plan = _probe_plan(tokenizer, weights, kind.probe_texts)
+def build(row: Candidate, device: Device, weights: Weights) -> Direct[Encoder]:
+    with device.turn():
+        encoder = Encoder(weights, device.make_ops(row.arithmetic))
+        check_kernels(encoder, device)
+    return row.method(encoder, device, device.budget(weights, row.arithmetic))
 
-        def probe(runner: Runner) -> np.ndarray:
-            return steps.start(runner, plan, Request())()["logprobs"]
 
-        expected = probe(kind.reference(weights, device))
-        for arithmetic in candidates:
-            runner = kind(weights, device, arithmetic)
-            if PROMISES[precision].is_kept((probe(runner) - expected) / _MARGIN):
-                return runner
-            del runner  # its memory may be needed for the next
-    return kind(weights, device, FP32)
+def choose(
+    rows: list[Candidate], device: Device, weights: Weights, tokenizer: Tokenizer, precision: str
+) -> tuple[Candidate, Direct[Encoder]]:
+    """The first that keeps the promise on the probe, which runs it just as scoring will."""
+    *probed, last = rows
+    if probed:
+        plan = _probe_plan(tokenizer, weights, device.probe_texts)
+        expected = _in_fp32(plan, device, weights)
+    for row in probed:
+        method = build(row, device, weights)
+        errors = schedule.run(method, plan)["logprobs"] - expected
+        if PROMISES[precision].is_kept(errors / _MARGINS[precision]):
+            return row, method
+        del method  # its memory may be needed for the next
+    return last, build(last, device, weights)
+
+
+def _in_fp32(plan: Plan, device: Device, weights: Weights) -> np.ndarray:
+    with device.turn():
+        encoder = Encoder(weights, device.reference_ops())
+    return schedule.run(Direct(encoder, device, device.budget(weights, FP32)), plan)["logprobs"]

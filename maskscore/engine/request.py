@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from maskscore.ops.reference import HeadResult
+from maskscore.ops.interface import HeadResult
+
+Fields = dict[str, np.ndarray]  # answers, under the names of `TextScore`
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Request:
         return self.top_k > 0 or self.candidates is not None
 
     def answer(self, head: HeadResult, candidates: Tensor | None) -> dict[str, Tensor]:
-        """One entry per read, under the names of `TextScore`. `candidates` is on the device."""
+        """One entry per read. `candidates` is on the device."""
         fields = {"logprobs": head.logprobs, "ranks": head.ranks, "predicted": head.predicted}
         if self.entropy:
             fields["entropy"] = head.entropies

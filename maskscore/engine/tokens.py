@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
 
@@ -23,6 +23,11 @@ class Tokens:
     size: int  # for progress
     texts: list[str] | None = None
     offsets: np.ndarray | None = None  # [tokens, 2]
+
+    def scoring(self, chosen: np.ndarray) -> "Tokens":
+        """The same texts, in which only these of the scored tokens are scored. They are sorted."""
+        starts = chosen.searchsorted(self.scored_starts)
+        return replace(self, scored=self.scored[chosen], scored_starts=starts)
 
 
 def running_total(counts: np.ndarray | list[int]) -> np.ndarray:

@@ -6,8 +6,8 @@ import torch
 
 
 class Arithmetic(NamedTuple):
-    direct: str  # the operands of a plain product
-    deltas: str | None = None  # the operands for a copy's differences from its base
+    direct: str  # the format of a plain product's operands
+    deltas: str | None = None  # the format of a copy's differences from its base
 
     @property
     def dtype(self) -> torch.dtype:
@@ -16,7 +16,9 @@ class Arithmetic(NamedTuple):
 
     @property
     def integer_formats(self) -> set[str]:
-        return {name for name in self if name and name.startswith("int")}
+        """With deltas, rows that are far from their base always take int16."""
+        names = {self.direct, self.deltas, "int16"} if self.deltas else {self.direct}
+        return {name for name in names if name and name.startswith("int")}
 
     def __str__(self) -> str:
         return f"{self.deltas} deltas over {self.direct}" if self.deltas else self.direct
@@ -24,6 +26,7 @@ class Arithmetic(NamedTuple):
 
 FP32 = Arithmetic("fp32")
 FP16 = Arithmetic("fp16")
+SPLIT_FP16 = Arithmetic("split fp16")
 INT16 = Arithmetic("int16")
 INT16_DELTAS = Arithmetic("fp32", "int16")
 INT8_DELTAS = Arithmetic("int16", "int8")

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from maskscore.ops.weights import Linear
+from maskscore.ops.weights import Attention, Linear
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
@@ -31,7 +31,6 @@ class Layout(NamedTuple, Generic[Array]):
     row_starts: Array  # [copies + 1]
     read_starts: Array  # [copies + 1]
     read_rows: Array
-    targets: Array  # the token that each read should predict
 
 
 def measure(layout: Layout[np.ndarray]) -> Shape:
@@ -39,7 +38,7 @@ def measure(layout: Layout[np.ndarray]) -> Shape:
         sources=len(layout.source_ids),
         copies=len(layout.row_starts) - 1,
         rows=int(layout.row_starts[-1]),
-        reads=len(layout.targets),
+        reads=len(layout.read_rows),
         longest=int(np.diff(layout.row_starts).max()),
         most_reads=int(np.diff(layout.read_starts).max()),
     )
@@ -48,7 +47,7 @@ def measure(layout: Layout[np.ndarray]) -> Shape:
 def _sections(shape: Shape) -> list[slice]:
     sizes = (shape.sources, shape.sources, 4 * shape.copies, shape.copies + 1, shape.copies + 1)
     sections, start = [], 0
-    for size in (*sizes, shape.reads, shape.reads):
+    for size in (*sizes, shape.reads):
         sections.append(slice(start, start + size))
         start += -(-size // 4) * 4  # Triton compiles again for a pointer that is not 16-aligned
     return sections
@@ -76,15 +75,27 @@ class Deltas(NamedTuple):
     far_rows: Tensor  # too unlike their base for 8 bits: masks, and short or much hidden texts
 
 
+class Sparse(NamedTuple):
+    """The copies hold only some rows. Attention takes the others from their windows' base."""
+
+    base: dict[Attention, Tensor]  # what each layer's attention took, for the base rows
+    positions: Tensor  # of each row in its window
+    is_own: Tensor  # [copies, longest window], int8: 1 where the copy has the row
+    base_starts: Tensor  # for each copy, its window's first base row
+    base_lengths: Tensor
+    host_lengths: np.ndarray  # the same
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     shape: Shape
     host: Layout[np.ndarray]
-    device: Layout[Tensor]
+    buffer: Tensor  # the flattened layout, on the device
+    device: Layout[Tensor]  # views of `buffer`
     recording: Tape | None = None  # this batch is a base
     deltas: Deltas | None = None
+    sparse: Sparse | None = None
 
     @classmethod
     def over(cls, buffer: Tensor, layout: Layout[np.ndarray], shape: Shape) -> "Batch":
-        """The batch whose flattened layout is in `buffer`."""
-        return cls(shape, layout, Layout(*(buffer[section] for section in _sections(shape))))
+        return cls(shape, layout, buffer, Layout(*(buffer[part] for part in _sections(shape))))

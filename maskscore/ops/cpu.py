@@ -1,33 +1,20 @@
-"""fp32 on the CPU: oneDNN for the dense products, csrc/cpu for the rest."""
+"""fp32 on the CPU: torch's BLAS for the dense products, csrc/cpu for the rest."""
 
 import os
-from ctypes import Structure, addressof, c_int64, c_void_p
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskscore.arguments import check_choice
+from maskscore.ops.arithmetic import FP32, Arithmetic
 from maskscore.ops.batch import Batch
+from maskscore.ops.interface import HeadResult
 from maskscore.ops.native import NativeOps, extension
 from maskscore.ops.pool import Pool
-from maskscore.ops.reference import HeadResult
 from maskscore.ops.weights import ACTIVATIONS, Attention, Embeddings, Linear, Norm
-
-_TYPICAL_ROWS = 1024  # oneDNN chooses its weight format for a row count
-
-
-def _has_onednn() -> bool:
-    """These ops are private to torch, and absent from some of its builds."""
-    x = torch.ones((4, 4), dtype=torch.float32, device="cpu")
-    try:
-        packed = torch.ops.mkldnn._reorder_linear_weight(x, _TYPICAL_ROWS)
-        return bool(
-            (torch.ops.mkldnn._linear_pointwise(x, packed, x[0], "none", [], "") == 5).all()
-        )
-    except (AttributeError, RuntimeError):
-        return False
 
 
 def activation_code(activation: str | None) -> int:
@@ -47,74 +34,58 @@ class QuantizedDecoder(Linear):
     scales: Tensor
 
 
-class _AttendOptions(Structure):
-    """As AttendOptions in csrc/cpu/kernels.h."""
-
-    _fields_ = (
-        *((name, c_void_p) for name in ("rotary", "read_starts", "read_rows")),
-        ("sliding_window", c_int64),
-    )
-
-
 class CpuOps(NativeOps):
-    def __init__(self, prepack: bool = True) -> None:
-        """Packing the weights does not repay its time in a single pass."""
-        super().__init__(torch.device("cpu"), torch.float32)
+    def __init__(self, arithmetic: Arithmetic = FP32) -> None:
+        super().__init__(torch.device("cpu"), arithmetic)
         self._instruction_set, self._native = instruction_set()
-        self._prepack = prepack
-        self._pool = Pool()
-        self._attend = self._native.attend
-        self._onednn = _has_onednn()
-        self.kernels = f"C++ {self._instruction_set} and {'oneDNN' if self._onednn else 'BLAS'}"
+        self._extension, self._pool = extension(), Pool()
+        in_int16 = arithmetic.direct == "int16"
+        self._attend = self._native.attend_int16 if in_int16 else self._native.attend
+        self.kernels = f"C++ {self._instruction_set} and BLAS"
 
     def _empty(self, *shape: int) -> Tensor:
         return self._pool.empty(*shape)
 
-    def pack(self, linear: Linear) -> Linear:
-        if not (self._onednn and self._prepack):
-            return linear
-        weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
-        return Linear(weight, linear.bias)
-
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
         if embeddings.positions is None:
-            return super().embed(batch, embeddings)  # a lookup, then `add_norm`
+            return super().embed(batch, embeddings)
         out, arguments = self._embed_arguments(batch, embeddings)
-        self._native.embed(*arguments, torch.get_num_threads())
+        self._native.embed(**arguments, threads=torch.get_num_threads())
         return out
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
+        if batch.sparse:
+            return super().expand(batch, sources)
         out, arguments = self._expand_arguments(batch, sources)
-        self._native.expand(*arguments, out.shape[1], torch.get_num_threads())
+        self._native.expand(**arguments, width=out.shape[1], threads=torch.get_num_threads())
         return out
-
-    def project(self, batch: Batch | None, x: Tensor, linear: Linear) -> Tensor:
-        if not self._onednn:
-            return super().project(batch, x, linear)
-        return torch.ops.mkldnn._linear_pointwise(x, linear.weight, linear.bias, "none", [], "")
 
     def project_activate(
         self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
     ) -> Tensor:
         return self._activate(self.project(batch, x, linear), activation)
 
-    def _activate(self, out: Tensor, activation: str | None) -> Tensor:
-        if activation is None:
-            return out
-        self._native.activate(
-            self._values(out, *out.shape),
-            *out.shape,
-            activation_code(activation),
-            torch.get_num_threads(),
-        )
-        return out
+    def _activate(self, x: Tensor, activation: str | None) -> Tensor:
+        if activation is not None:
+            self._native.activate(
+                x=self._values(x, *x.shape),
+                rows=len(x),
+                width=x.shape[1],
+                activation=activation_code(activation),
+                threads=torch.get_num_threads(),
+            )
+        return x
 
     def gate(self, x: Tensor, activation: str) -> Tensor:
         rows, width = len(x), x.shape[1] // 2
         out = self._empty(rows, width)
         self._native.gate(
-            *(self._values(x, rows, 2 * width), out.data_ptr(), rows, width),
-            *(activation_code(activation), torch.get_num_threads()),
+            x=self._values(x, rows, 2 * width),
+            out=out.data_ptr(),
+            rows=rows,
+            width=width,
+            activation=activation_code(activation),
+            threads=torch.get_num_threads(),
         )
         return out
 
@@ -126,69 +97,82 @@ class CpuOps(NativeOps):
     ) -> Tensor:
         rows, width = x.shape
         self._native.add_norm(
-            self._values(x, rows, width),
-            self._values(residual, rows, width),
-            keeps_sum,
-            *self._norm_arguments(norm, width),
-            rows,
-            width,
-            torch.get_num_threads(),
+            x=self._values(x, rows, width),
+            residual=self._values(residual, rows, width),
+            keeps_sum=keeps_sum,
+            **self._norm_arguments(norm, width),
+            rows=rows,
+            width=width,
+            threads=torch.get_num_threads(),
         )
         return x
 
     def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
         shape, width = batch.shape, qkv.shape[1] // 3
-        out = self._empty(shape.rows, width)
-        queries = self._values(qkv, shape.rows, 3 * width)
-        keys, values = (queries + part * width * qkv.itemsize for part in (1, 2))
-        starts = self._indices(batch.device.row_starts, shape.copies + 1)
-        heads, head_dim, rotary = attention.heads, width // attention.heads, attention.rotary
-        options = _AttendOptions(
-            sliding_window=-1 if attention.sliding_window is None else attention.sliding_window
-        )
-        if rotary is not None:
-            options.rotary = self._values(rotary[: shape.longest], shape.longest, head_dim // 2, 2)
+        out, head_dim = self._empty(shape.rows, width), width // attention.heads
+        arguments = self._attention(batch, qkv, attention, key_column=width, value_column=2 * width)
+        arguments.queries, arguments.out = qkv.data_ptr(), out.data_ptr()
+        arguments.query_starts, arguments.queries_per_start = arguments.key_starts, 1
+        arguments.heads, arguments.head_dim = attention.heads, head_dim
+        if attention.sliding_window is not None:
+            arguments.sliding_window = attention.sliding_window
+        if attention.rotary_table is not None:
+            table = attention.rotary_table[: arguments.longest]
+            arguments.rotary_table = self._values(table, arguments.longest, head_dim // 2, 2)
         if attention.reads_only:
-            options.read_starts = self._indices(batch.device.read_starts, shape.copies + 1)
-            options.read_rows = self._indices(batch.device.read_rows, shape.reads)
-        self._attend(
-            *(queries, keys, values, 3 * width, starts, 1, starts, out.data_ptr()),
-            *(
-                shape.copies,
-                shape.longest,
-                heads,
-                head_dim,
-                addressof(options),
-                torch.get_num_threads(),
-            ),
-        )
+            arguments.read_starts = self._indices(batch.device.read_starts, shape.copies + 1)
+            arguments.read_rows = self._indices(batch.device.read_rows, shape.reads)
+        self._attend(arguments, torch.get_num_threads())
         return out
 
-    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
-        shape, width = batch.shape, x.shape[1]
-        out = self._empty(*probes.shape)
-        rows = self._values(x, shape.rows, width)
-        self._native.attend(
-            *(self._values(probes, shape.reads, heads * width), rows, rows, width),
-            *(self._indices(batch.device.read_starts, shape.copies + 1), heads),
-            *(self._indices(batch.device.row_starts, shape.copies + 1), out.data_ptr()),
-            *(shape.copies, shape.longest, 1, width, 0, torch.get_num_threads()),
-        )
+    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, attention: Attention) -> Tensor:
+        shape, width, out = batch.shape, x.shape[1], self._empty(*probes.shape)
+        arguments = self._attention(batch, x, attention, key_column=0, value_column=0)
+        arguments.queries = self._values(probes, shape.reads, attention.heads * width)
+        arguments.query_starts = self._indices(batch.device.read_starts, shape.copies + 1)
+        arguments.queries_per_start, arguments.out = attention.heads, out.data_ptr()
+        arguments.heads, arguments.head_dim = 1, width
+        self._native.attend(arguments, torch.get_num_threads())
         return out
+
+    def _attention(
+        self, batch: Batch, x: Tensor, attention: Attention, key_column: int, value_column: int
+    ) -> Any:
+        """The kernel's arguments, with all that concerns keys and values filled in."""
+        shape, stride = batch.shape, x.shape[1]
+        rows = self._values(x, shape.rows, stride)
+        key_bytes, value_bytes = key_column * x.itemsize, value_column * x.itemsize
+        arguments = self._extension.Attention(
+            keys=rows + key_bytes,
+            values=rows + value_bytes,
+            stride=stride,
+            key_starts=self._indices(batch.device.row_starts, shape.copies + 1),
+            copies=shape.copies,
+            longest=shape.longest,
+        )
+        if sparse := batch.sparse:
+            base = self._values(sparse.base[attention], len(sparse.base[attention]), stride)
+            arguments.base_keys, arguments.base_values = base + key_bytes, base + value_bytes
+            arguments.base_starts = self._indices(sparse.base_starts, shape.copies)
+            arguments.base_lengths = self._indices(sparse.base_lengths, shape.copies)
+            arguments.positions = self._indices(sparse.positions, shape.rows)
+            arguments.longest = int(sparse.host_lengths.max())
+        return arguments
 
     def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
         reads, (vocabulary, width) = len(x), decoder.weight.shape
         result = HeadResult.empty(x, vocabulary, keep_logits)
-        quantized = (0, 0)
-        if isinstance(decoder, QuantizedDecoder):
-            quantized = decoder.words.data_ptr(), decoder.scales.data_ptr()
-        self._native.head(
-            self._values(x, reads, width),
-            self._values(decoder.weight, vocabulary, width),
-            *quantized,
-            self._values(decoder.bias, vocabulary),
-            self._indices(targets, reads),
-            *(0 if field is None else field.data_ptr() for field in result),
-            *(reads, vocabulary, width, torch.get_num_threads()),
+        arguments = self._extension.Head(
+            x=self._values(x, reads, width),
+            weight=self._values(decoder.weight, vocabulary, width),
+            bias=self._values(decoder.bias, vocabulary),
+            targets=self._indices(targets, reads),
+            **{name: t.data_ptr() for name, t in result._asdict().items() if t is not None},
+            reads=reads,
+            vocabulary=vocabulary,
+            width=width,
         )
+        if isinstance(decoder, QuantizedDecoder):
+            arguments.words, arguments.scales = decoder.words.data_ptr(), decoder.scales.data_ptr()
+        self._native.head(arguments, torch.get_num_threads())
         return result

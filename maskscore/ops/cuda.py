@@ -1,7 +1,7 @@
-"""fp16 or fp32 on an NVIDIA GPU: cuBLAS for plain products, csrc/cuda and Triton for the rest.
+"""An NVIDIA GPU: cuBLAS for plain products, csrc/cuda and Triton for the rest.
 
 Kernels are imported where they are launched. A missing Triton or an extension built without nvcc
-then fails like any other broken kernel, and the check at load puts the twin in its place.
+then fails like any other broken kernel, and ops/checked.py puts plain torch in its place.
 """
 
 from types import ModuleType
@@ -9,9 +9,11 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from maskscore.ops.arithmetic import FP16, SPLIT_FP16
 from maskscore.ops.batch import Batch
+from maskscore.ops.interface import HeadResult
 from maskscore.ops.native import NativeOps, extension
-from maskscore.ops.reference import HeadResult
+from maskscore.ops.rounding import SPLIT_BALANCE
 from maskscore.ops.weights import Attention, Embeddings, Linear, Norm
 
 
@@ -21,28 +23,48 @@ def kernels() -> ModuleType:
     return extension().cuda
 
 
-class CudaOps(NativeOps):
-    kernels = "CUDA, Triton and cuBLAS"
+def current_stream(device: torch.device) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
 
-    def stream(self) -> int:
-        return torch.cuda.current_stream(self.device).cuda_stream
+
+class CudaOps(NativeOps):
+    """Triton's products are for fp16 alone. In fp32 it has no tensor cores, and cuBLAS is used."""
+
+    kernels = "CUDA, Triton and cuBLAS"
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
         if embeddings.positions is None:
-            return super().embed(batch, embeddings)  # a lookup, then `add_norm`
+            return super().embed(batch, embeddings)
         out, arguments = self._embed_arguments(batch, embeddings)
-        kernels().embed(*arguments, self.dtype == torch.float16, self.stream())
+        half = self.dtype == torch.float16
+        kernels().embed(**arguments, half=half, stream=current_stream(self.device))
         return out
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
+        if batch.sparse:
+            return super().expand(batch, sources)
         out, arguments = self._expand_arguments(batch, sources)
-        row_bytes = out.shape[1] * out.itemsize
-        kernels().expand(*arguments, batch.shape.longest, row_bytes, self.stream())
+        kernels().expand(
+            **arguments,
+            longest=batch.shape.longest,
+            row_bytes=out.shape[1] * out.itemsize,
+            stream=current_stream(self.device),
+        )
         return out
+
+    def project(self, batch: Batch | None, x: Tensor, linear: Linear) -> Tensor:
+        if self.arithmetic != SPLIT_FP16:
+            return super().project(batch, x, linear)
+        from maskscore.kernels.split import split_rows
+
+        out = torch.mm(split_rows(x, SPLIT_BALANCE), linear.weight.T, out_dtype=torch.float32)
+        return out.add_(linear.bias)
 
     def project_activate(
         self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
     ) -> Tensor:
+        if self.arithmetic != FP16:
+            return super().project_activate(batch, x, linear, activation)
         from maskscore.kernels.product import project_activate
 
         return project_activate(x, linear.weight, linear.bias, activation)
@@ -64,21 +86,32 @@ class CudaOps(NativeOps):
         from maskscore.kernels.rotary import rotate
 
         starts, longest = batch.device.row_starts, batch.shape.longest
-        if attention.rotary is not None:
-            rotate(qkv, starts, longest, attention.rotary)
-        return attend(qkv, starts, longest, attention.heads, attention.sliding_window)
+        if attention.rotary_table is not None:
+            positions = batch.sparse.positions if batch.sparse else None
+            rotate(qkv, starts, longest, attention.rotary_table, positions)
+        base = _base(batch, attention)
+        return attend(qkv, starts, longest, attention.heads, attention.sliding_window, base)
 
-    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
+    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, attention: Attention) -> Tensor:
         from maskscore.kernels.attention import attend_reads
 
-        layout = batch.device
+        layout, base = batch.device, _base(batch, attention)
         return attend_reads(
-            probes, x, layout.read_starts, layout.row_starts, batch.shape.most_reads
+            probes, x, layout.read_starts, layout.row_starts, batch.shape.most_reads, base
         )
 
     def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
+        if self.arithmetic != FP16:
+            return super().head(x, decoder, targets, keep_logits)
         from maskscore.kernels.head import head
 
         result = HeadResult.empty(x, len(decoder.bias), keep_logits)
-        head(x, decoder.weight, decoder.bias, targets, *result)
+        head(x, decoder.weight, decoder.bias, targets, **result._asdict())
         return result
+
+
+def _base(batch: Batch, attention: Attention) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
+    """As `Base` in kernels/attention.py."""
+    if not (sparse := batch.sparse):
+        return None
+    return sparse.base[attention], sparse.base_starts, sparse.base_lengths, sparse.is_own

@@ -1,7 +1,6 @@
 """Gibbs chains as flat arrays, and the three kernels of a step: choose, draw and update."""
 
-from ctypes import Structure, addressof, c_float, c_int32, c_uint64, c_void_p
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from maskscore.ops import cuda
 from maskscore.ops.batch import Array
 from maskscore.ops.cpu import instruction_set
-from maskscore.ops.native import address
+from maskscore.ops.native import address, extension
 
 ORDERS = ("random", "permutation", "left_to_right")
 
@@ -55,24 +54,15 @@ class Chains(NamedTuple, Generic[Array]):
 _FLOAT_FIELDS = ("log_odds", "barred")
 
 
-class _Described(Structure):
-    """As Chains in csrc/common/gibbs.h."""
-
-    _fields_ = (
-        *((name, c_void_p) for name in Chains._fields),
-        ("seed", c_uint64),
-        *((name, c_int32) for name in Rules._fields[1:-2]),
-        *((name, c_float) for name in Rules._fields[-2:]),
-        ("count", c_int32),
-    )
-
-
-def _describe(chains: Chains[Tensor], rules: Rules) -> _Described:
-    pointers = (
-        address(t, chains.ids.device, torch.float32 if n in _FLOAT_FIELDS else torch.int32, len(t))
-        for n, t in chains._asdict().items()
-    )
-    return _Described(*pointers, *rules, len(chains.numbers))
+def _describe(chains: Chains[Tensor], rules: Rules) -> Any:
+    """The kernels' `Chains`, which points into these tensors."""
+    pointers = {
+        name: address(
+            t, chains.ids.device, torch.float32 if name in _FLOAT_FIELDS else torch.int32, len(t)
+        )
+        for name, t in chains._asdict().items()
+    }
+    return extension().Chains(**pointers, **rules._asdict(), count=len(chains.numbers))
 
 
 def _prediction(logits: Tensor, normalizers: Tensor, on: torch.device, *shape: int) -> list[int]:
@@ -89,37 +79,41 @@ class CpuGibbs:
         self._native = instruction_set()[1]
 
     def choose(self) -> None:
-        self._native.choose(addressof(self._described))
+        self._native.choose(self._described)
 
     def draw(self, logits: Tensor, normalizers: Tensor, first: int) -> None:
         """For the chains from `first` on."""
         count = min(len(logits), self._described.count - first)
         shape = count, self._described.vocabulary
         self._native.draw(
-            addressof(self._described),
+            self._described,
             *_prediction(logits, normalizers, self._chains.ids.device, *shape),
-            *(first, count, torch.get_num_threads()),
+            first=first,
+            count=count,
+            threads=torch.get_num_threads(),
         )
 
     def update(self, gains: Tensor | None) -> None:
         pointer = address(gains, self._chains.ids.device, torch.float32, self._described.count)
-        self._native.update(addressof(self._described), pointer)
+        self._native.update(self._described, pointer)
 
 
 class CudaGibbs:
     """Every chain at once, on the current stream."""
 
-    def __init__(self, chains: Chains[Tensor], rules: Rules, ops: cuda.CudaOps) -> None:
-        self._chains, self._ops = chains, ops
-        self._described = _describe(chains, rules)
+    def __init__(self, chains: Chains[Tensor], rules: Rules) -> None:
+        self._chains, self._described = chains, _describe(chains, rules)
+
+    def _stream(self) -> int:
+        return cuda.current_stream(self._chains.ids.device)
 
     def choose(self) -> None:
-        cuda.kernels().choose(addressof(self._described), self._ops.stream())
+        cuda.kernels().choose(self._described, self._stream())
 
     def draw(self, logits: Tensor, normalizers: Tensor) -> None:
         shape = self._described.count, self._described.vocabulary
         prediction = _prediction(logits, normalizers, self._chains.ids.device, *shape)
-        cuda.kernels().draw(addressof(self._described), *prediction, self._ops.stream())
+        cuda.kernels().draw(self._described, *prediction, self._stream())
 
     def update(self) -> None:
-        cuda.kernels().update(addressof(self._described), self._ops.stream())
+        cuda.kernels().update(self._described, self._stream())

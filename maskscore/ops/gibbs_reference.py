@@ -1,4 +1,4 @@
-"""The twin of csrc/common/gibbs.h in NumPy, with the same random numbers."""
+"""csrc/common/gibbs.h in plain NumPy, with the same random numbers."""
 
 from collections.abc import Iterator
 

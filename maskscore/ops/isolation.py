@@ -1,4 +1,4 @@
-"""Shields the engine from torch's process-wide state, which a caller may have set for training."""
+"""Shields the engine from the rest of the process: torch's global settings, and forks."""
 
 import os
 import threading
@@ -8,46 +8,82 @@ from typing import Any
 
 import torch
 
-_STRICT_SETTINGS: list[tuple[Any, str, object]] = [
-    (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-    (torch.backends.mkldnn.matmul, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-    (torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False),
-    (torch.backends.cuda.matmul, "allow_fp16_accumulation", False),
+from maskscore import forking
+
+_backends: Any = torch.backends  # its settings have no type stubs
+_STRICT_SETTINGS = [
+    (_backends.cuda.matmul, "fp32_precision", "ieee"),
+    (_backends.cudnn.conv, "fp32_precision", "ieee"),  # TF32 is torch's default here
+    (_backends.mkldnn.matmul, "fp32_precision", "ieee"),
+    (_backends.mkldnn.conv, "fp32_precision", "ieee"),
+    (_backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False),
+    (_backends.cuda.matmul, "allow_fp16_accumulation", False),
 ]
-_FIRST_PROCESS = os.getpid()
-_lock = threading.Lock()
-_restore = ExitStack()
-_users = 0
 
 
-def _tighten() -> None:
-    for owner, name, strict in _STRICT_SETTINGS:
-        if (value := getattr(owner, name)) not in (strict, "none"):
-            _restore.callback(setattr, owner, name, value)
-            setattr(owner, name, strict)
+class _Gate:
+    """Counts the threads inside `isolated`. A fork waits until none is, so no lock is left held."""
+
+    def __init__(self) -> None:
+        self._restore = ExitStack()
+        self._changed, self._forks = threading.Condition(), 0
+        self._inside: list[int] = []
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks or thread in self._inside)
+            self._inside.append(thread)
+        try:
+            with self._changed:
+                self._tighten()
+            yield
+        finally:
+            with self._changed:
+                self._inside.remove(thread)
+                if not self._inside:
+                    self._restore.close()
+                self._changed.notify_all()
+
+    def _tighten(self) -> None:
+        for owner, name, strict in _STRICT_SETTINGS:
+            if (value := getattr(owner, name)) not in (strict, "none"):
+                self._restore.callback(setattr, owner, name, value)
+                setattr(owner, name, strict)
+
+    def before_fork(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: set(self._inside) <= {threading.get_ident()})
+
+    def after_fork_in_parent(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def after_fork_in_child(self) -> None:
+        self._changed, self._forks = threading.Condition(), 0
+
+
+_gate = _Gate()
+os.register_at_fork(
+    before=_gate.before_fork,
+    after_in_parent=_gate.after_fork_in_parent,
+    after_in_child=_gate.after_fork_in_child,
+)
 
 
 def limit_threads_if_forked() -> None:
     """OpenMP's threads do not survive a fork, and a child that calls on them waits for ever."""
-    if os.getpid() != _FIRST_PROCESS and torch.get_num_threads() > 1:
+    if forking.inherited_torch and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
 
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
     """No autograd, autocast, TF32 or narrow sums. The last thread out restores the settings."""
-    global _users
     limit_threads_if_forked()
-    torch.get_num_threads()  # passes torch's thread count to this thread's OpenMP, for oneDNN
-    with _lock:
-        _users += 1
-    try:
-        with _lock:
-            _tighten()
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _restore.close()
+    torch.get_num_threads()  # passes torch's thread count to this thread's OpenMP
+    with _gate.entered(), torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        yield

@@ -37,37 +37,38 @@ class NativeOps(ReferenceOps):
     def _indices(self, tensor: Tensor | None, count: int) -> int:
         return address(tensor, self.device, torch.int32, count)
 
-    def _norm_arguments(self, norm: Norm, width: int) -> tuple[int, int, float]:
-        gain, shift = (
-            address(t, self.device, torch.float32, width) for t in (norm.gain, norm.shift)
-        )
-        return gain, shift, norm.epsilon
+    def _norm_arguments(self, norm: Norm, width: int) -> dict[str, float]:
+        return {
+            "gain": address(norm.gain, self.device, torch.float32, width),
+            "shift": address(norm.shift, self.device, torch.float32, width),
+            "epsilon": norm.epsilon,
+        }
 
-    def _embed_arguments(self, batch: Batch, tables: Embeddings) -> tuple[Tensor, tuple]:
+    def _embed_arguments(self, batch: Batch, tables: Embeddings) -> tuple[Tensor, dict[str, float]]:
         assert tables.positions is not None and tables.norm
         rows, width = batch.shape.sources, tables.words.shape[1]
         out = self._empty(rows, width)
-        return out, (
-            self._indices(batch.device.source_ids, rows),
-            self._indices(batch.device.source_positions, rows),
-            self._values(tables.words, len(tables.words), width),
-            self._values(tables.positions, len(tables.positions), width),
-            *self._norm_arguments(tables.norm, width),
-            out.data_ptr(),
-            rows,
-            width,
-        )
+        return out, {
+            "ids": self._indices(batch.device.source_ids, rows),
+            "positions": self._indices(batch.device.source_positions, rows),
+            "word_table": self._values(tables.words, len(tables.words), width),
+            "position_table": self._values(tables.positions, len(tables.positions), width),
+            **self._norm_arguments(tables.norm, width),
+            "out": out.data_ptr(),
+            "rows": rows,
+            "width": width,
+        }
 
-    def _expand_arguments(self, batch: Batch, sources: Tensor) -> tuple[Tensor, tuple]:
+    def _expand_arguments(self, batch: Batch, sources: Tensor) -> tuple[Tensor, dict[str, int]]:
         shape, width = batch.shape, sources.shape[1]
         out = self._empty(shape.rows, width)
-        return out, (
-            self._values(sources, shape.sources, width),
-            self._indices(batch.device.copies, 4 * shape.copies),
-            self._indices(batch.device.row_starts, shape.copies + 1),
-            out.data_ptr(),
-            shape.copies,
-        )
+        return out, {
+            "sources": self._values(sources, shape.sources, width),
+            "copies": self._indices(batch.device.copies, 4 * shape.copies),
+            "row_starts": self._indices(batch.device.row_starts, shape.copies + 1),
+            "out": out.data_ptr(),
+            "copy_count": shape.copies,
+        }
 
 
 def cpu_has_bf16() -> bool:

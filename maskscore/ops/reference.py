@@ -1,6 +1,7 @@
-"""Every op in plain torch: the interface, the oracle of the kernels, and their fallback."""
+"""Every op of `Ops` in plain torch: what the kernels are tested against, and their fallback."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -10,7 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskscore.ops.arithmetic import SPLIT_FP16, Arithmetic
 from maskscore.ops.batch import Batch
+from maskscore.ops.interface import HeadResult
+from maskscore.ops.rounding import quantize, split_rows, split_weight
 from maskscore.ops.weights import Attention, Embeddings, LayerTail, Linear, Norm
 
 ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
@@ -18,56 +22,21 @@ ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
 }
-_READS_AT_ONCE = 64  # bounds the twin's logits
 KEPT_IN_TRAINING = 1 - 0.15 * 0.8  # the share of ESM's tokens
+_LOGITS_AT_ONCE = 1 << 23
 
 
-class HeadResult(NamedTuple):
-    """One entry per read. Ties between logits go to the lower id."""
-
-    logprobs: Tensor
-    normalizers: Tensor  # log-sum-exp of the logits
-    entropies: Tensor
-    ranks: Tensor
-    predicted: Tensor
-    logits: Tensor | None
-
-    @classmethod
-    def empty(cls, x: Tensor, vocabulary: int, keep_logits: bool) -> "HeadResult":
-        floats = [x.new_empty(len(x), dtype=torch.float32) for _ in range(3)]
-        ranks, predicted = (x.new_empty(len(x), dtype=torch.int32) for _ in range(2))
-        logits = x.new_empty((len(x), vocabulary), dtype=torch.float32) if keep_logits else None
-        return cls(floats[0], floats[1], floats[2], ranks, predicted, logits)
-
-    @classmethod
-    def of(cls, logits: Tensor, targets: Tensor) -> "HeadResult":
-        ids, target = torch.arange(logits.shape[1], device=logits.device), targets[:, None].long()
-        own, normalizers = logits.gather(1, target), logits.logsumexp(1)
-        entropies = torch.special.entr(logits.softmax(1)).sum(1)
-        ranks = torch.where(ids < target, logits >= own, logits > own).sum(1) + 1
-        return cls(
-            own[:, 0] - normalizers,
-            normalizers,
-            entropies,
-            ranks.int(),
-            logits.argmax(1).int(),
-            logits,
-        )
+@dataclass(frozen=True, eq=False)
+class _Quantized(Linear):
+    rounded: dict[str, Tensor]  # the weight, by integer format
 
 
 class ReferenceOps:
-    """One instance per device and arithmetic.
-
-    Activations and packed weights belong to the back end: the encoder only hands them on. A
-    product gets the batch when x holds the copies' rows, and None when it holds sources or reads.
-    """
-
     kernels = "torch"
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.device = device
-        self.dtype = dtype
-        self.fallbacks: list[str] = []
+    def __init__(self, device: torch.device, arithmetic: Arithmetic) -> None:
+        self.device, self.arithmetic, self.dtype = device, arithmetic, arithmetic.dtype
+        self.fallbacks: dict[str, str] = {}
 
     def place(self, weight: Tensor) -> Tensor:
         return weight.to(self.device, self.dtype).contiguous()
@@ -76,112 +45,151 @@ class ReferenceOps:
         return Norm(norm.gain.to(self.device), norm.shift.to(self.device), norm.epsilon)
 
     def pack(self, linear: Linear) -> Linear:
-        return Linear(self.place(linear.weight), self.place(linear.bias))
+        weight, bias = self.place(linear.weight), self.place(linear.bias)
+        if formats := self.arithmetic.integer_formats:
+            return _Quantized(weight, bias, {name: quantize(weight, name) for name in formats})
+        return Linear(split_weight(weight) if self.arithmetic == SPLIT_FP16 else weight, bias)
 
     def pack_decoder(self, decoder: Linear) -> Linear:
-        """Its weight is placed already, and may be the embedding table. Its bias stays fp32."""
         return decoder
 
     def embed(self, batch: Batch, embeddings: Embeddings) -> Tensor:
-        """The batch's source rows."""
         words = embeddings.words.index_select(0, batch.device.source_ids)
-        if embeddings.positions is None:
-            return self.add_norm(words, None, embeddings.norm) if embeddings.norm else words
-        assert embeddings.norm
-        positions = embeddings.positions.index_select(0, batch.device.source_positions)
-        return _normalize(words.float() + positions, embeddings.norm).to(self.dtype)
+        if embeddings.positions is not None:
+            words = words.float() + embeddings.positions.index_select(
+                0, batch.device.source_positions
+            )
+        if embeddings.norm:
+            words = _normalize(words.float(), embeddings.norm)
+        return words.to(self.dtype)
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
-        """From source rows to the rows of every copy."""
         return sources.index_select(0, _places(batch).sources)
 
     def rescale_for_token_dropout(self, batch: Batch, x: Tensor, dropped_id: int) -> Tensor:
-        """Scales each copy by the share of it that is not dropped, as ESM does. Overwrites x."""
-        places = _places(batch)
-        is_kept = (batch.device.source_ids[places.sources] != dropped_id) & places.is_real
-        kept = torch.zeros(batch.shape.copies, dtype=torch.float32, device=self.device)
-        kept.index_add_(0, places.copies, is_kept.float())
-        scales = KEPT_IN_TRAINING * batch.device.row_starts.diff() / kept.clamp(min=1)
-        return x.mul_(scales[places.copies, None])
+        first, hide_start, hide_stop, first_masked = batch.device.copies.view(-1, 4).T
+        lengths = batch.sparse.base_lengths if batch.sparse else batch.device.row_starts.diff()
+        totals = F.pad((batch.device.source_ids != dropped_id).cumsum(0), (1, 0))
+
+        def kept_among(start: Tensor, count: Tensor) -> Tensor:
+            # Copies that only pad the batch can point anywhere.
+            edges = torch.stack([start, start + count]).clamp(0, batch.shape.sources)
+            return totals[edges].diff(dim=0)[0]
+
+        hidden = hide_stop - hide_start
+        kept = kept_among(first, lengths) - kept_among(first + hide_start, hidden)
+        kept += kept_among(first_masked, hidden)
+        scales = KEPT_IN_TRAINING * lengths.float() / kept.clamp(min=1)
+        return x.mul_(scales[_places(batch).copies, None])
 
     def begin_stream(self, x: Tensor) -> Tensor:
-        """A copy in fp32, since a stream that no norm holds down grows large."""
         return x.to(torch.float32, copy=True)
 
     def take(self, batch: Batch, x: Tensor) -> Tensor:
-        """The rows that are read."""
         return x.index_select(0, batch.device.read_rows)
 
     def project(self, batch: Batch | None, x: Tensor, linear: Linear) -> Tensor:
-        return F.linear(x, linear.weight, linear.bias)
+        direct, narrow = self.arithmetic
+        if batch and (deltas := batch.deltas) and narrow:
+            base_x, base_out = deltas.tape[linear]
+            change, out = x - base_x[deltas.base_rows], base_out[deltas.base_rows]
+            for name, rows in ((narrow, deltas.near_rows), ("int16", deltas.far_rows)):
+                out[rows] += _multiply(change[rows], linear, name, bias=None)
+            return out
+        out = _multiply(x, linear, direct, linear.bias)
+        if batch and batch.recording is not None:
+            batch.recording[linear] = x.clone(), out.clone()
+        return out
 
     def project_activate(
         self, batch: Batch | None, x: Tensor, linear: Linear, activation: str
     ) -> Tensor:
         return ACTIVATE[activation](self.project(batch, x, linear))
 
-    def gate(self, x: Tensor, activation: str) -> Tensor:
-        """The first half of each row, activated, times the second."""
-        values, gates = x.float().chunk(2, dim=1)
-        return (ACTIVATE[activation](values) * gates).to(self.dtype)
-
-    def finish_layer(
-        self, batch: Batch | None, context: Tensor, residual: Tensor, tail: LayerTail
-    ) -> Tensor:
-        """The next layer's input. Where the layer keeps a stream, `residual` is it, and grows."""
-        keeps = tail.is_pre_norm
-        x = self.add_norm(
-            self.project(batch, context, tail.output), residual, tail.attention_norm, keeps
-        )
-        if tail.is_gated:
-            inner = self.gate(self.project(batch, x, tail.up), tail.activation)
-        else:
-            inner = self.project_activate(batch, x, tail.up, tail.activation)
-        change = self.project(batch, inner, tail.down)
-        return self.add_norm(change, residual if keeps else x, tail.final_norm, keeps)
-
     def project_heads(self, x: Tensor, weight: Tensor) -> Tensor:
-        """x[reads, heads * inputs] through one weight[inputs, outputs] per head."""
         heads, inputs, _ = weight.shape
         by_head = torch.bmm(x.view(-1, heads, inputs).transpose(0, 1), weight)
         return by_head.transpose(0, 1).flatten(1).contiguous()
 
+    def gate(self, x: Tensor, activation: str) -> Tensor:
+        values, gates = x.float().chunk(2, dim=1)
+        return (ACTIVATE[activation](values) * gates).to(self.dtype)
+
     def add_norm(
         self, x: Tensor, residual: Tensor | None, norm: Norm, keeps_sum: bool = False
     ) -> Tensor:
-        """May overwrite x. With `keeps_sum`, the residual is fp32, and becomes the sum."""
         total = x.float()
         if residual is not None:
             total = residual.add_(total) if keeps_sum else total + residual
         return _normalize(total, norm).to(self.dtype)
 
+    def finish_layer(
+        self, batch: Batch | None, context: Tensor, residual: Tensor, tail: LayerTail
+    ) -> Tensor:
+        change = self.project(batch, context, tail.output)
+        x = self.add_norm(change, residual, tail.attention_norm, tail.is_pre_norm)
+        if tail.is_gated:
+            inner = self.gate(self.project(batch, x, tail.up), tail.activation)
+        else:
+            inner = self.project_activate(batch, x, tail.up, tail.activation)
+        change = self.project(batch, inner, tail.down)
+        residual = residual if tail.is_pre_norm else x
+        return self.add_norm(change, residual, tail.final_norm, tail.is_pre_norm)
+
     def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
-        """Every row attends to the rows of its copy. Queries arrive scaled. May overwrite qkv."""
-        queries, keys, values = qkv.chunk(3, dim=1)
-        if attention.rotary is not None:
-            turns = torch.view_as_complex(attention.rotary)[_places(batch).positions, None]
-            queries, keys = (_rotate(x, turns) for x in (queries, keys))
-        starts = batch.host.row_starts
+        width = qkv.shape[1] // 3
+        if attention.rotary_table is not None:
+            angles = attention.rotary_table[_places(batch).positions]
+            qkv[:, : 2 * width] = _rotate(qkv[:, : 2 * width], angles)
+        rows, starts = _whole_copies(batch, qkv, attention)
         return _attend(
-            queries, keys, values, starts, starts, attention.heads, attention.sliding_window
+            queries=qkv[:, :width],
+            keys=rows[:, width : 2 * width],
+            values=rows[:, 2 * width :],
+            query_starts=batch.host.row_starts,
+            key_starts=starts,
+            heads=attention.heads,
+            sliding_window=attention.sliding_window,
         )
 
-    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, heads: int) -> Tensor:
-        """Each of probes[reads, heads * width] attends to its copy of x, as keys and as values."""
-        queries = probes.view(-1, x.shape[1])
-        mixed = _attend(queries, x, x, batch.host.read_starts * heads, batch.host.row_starts, 1)
+    def attend_reads(self, batch: Batch, probes: Tensor, x: Tensor, attention: Attention) -> Tensor:
+        rows, starts = _whole_copies(batch, x, attention)
+        query_starts = batch.host.read_starts * attention.heads
+        mixed = _attend(probes.view(-1, x.shape[1]), rows, rows, query_starts, starts, heads=1)
         return mixed.view_as(probes)
 
     def head(self, x: Tensor, decoder: Linear, targets: Tensor, keep_logits: bool) -> HeadResult:
         result = HeadResult.empty(x, len(decoder.bias), keep_logits)
-        weight = decoder.weight.float()
-        for start in range(0, len(x), _READS_AT_ONCE):
-            part = slice(start, start + _READS_AT_ONCE)
-            logits = F.linear(x[part].float(), weight, decoder.bias)
-            for field, values in zip(result, HeadResult.of(logits, targets[part]), strict=True):
+        weight, at_once = decoder.weight.float(), max(_LOGITS_AT_ONCE // len(decoder.bias), 64)
+        for start in range(0, len(x), at_once):
+            part = slice(start, start + at_once)
+            found = summarize_logits(F.linear(x[part].float(), weight, decoder.bias), targets[part])
+            for field, values in zip(result, found, strict=True):
                 if field is not None and values is not None:
                     field[part] = values
         return result
+
+
+def summarize_logits(logits: Tensor, targets: Tensor) -> HeadResult:
+    ids, target = torch.arange(logits.shape[1], device=logits.device), targets[:, None].long()
+    own, normalizers = logits.gather(1, target), logits.logsumexp(1)
+    ranks = torch.where(ids < target, logits >= own, logits > own).sum(1) + 1
+    return HeadResult(
+        logprobs=own[:, 0] - normalizers,
+        normalizers=normalizers,
+        entropies=torch.special.entr(logits.softmax(1)).sum(1),
+        ranks=ranks.int(),
+        predicted=logits.argmax(1).int(),
+        logits=logits,
+    )
+
+
+def _multiply(x: Tensor, linear: Linear, name: str, bias: Tensor | None) -> Tensor:
+    if isinstance(linear, _Quantized) and name in linear.rounded:
+        return F.linear(quantize(x, name), linear.rounded[name], bias)
+    if name == SPLIT_FP16.direct:
+        return F.linear(split_rows(x).float(), linear.weight.float(), bias)
+    return F.linear(x, linear.weight, bias)
 
 
 class _Places(NamedTuple):
@@ -190,7 +198,6 @@ class _Places(NamedTuple):
     copies: Tensor
     positions: Tensor
     sources: Tensor
-    is_real: Tensor
 
 
 def _places(batch: Batch) -> _Places:
@@ -198,15 +205,29 @@ def _places(batch: Batch) -> _Places:
     rows = torch.arange(batch.shape.rows, dtype=torch.int32, device=starts.device)
     copy = torch.searchsorted(starts[1:-1], rows, right=True)
     first, hide_start, hide_stop, first_masked = batch.device.copies.view(-1, 4)[copy].T
-    position, is_real = rows - starts[copy], rows < starts[-1]
+    position = batch.sparse.positions if batch.sparse else rows - starts[copy]
     hidden = (position >= hide_start) & (position < hide_stop)
     source = torch.where(hidden, first_masked + position - hide_start, first + position)
-    return _Places(copy, position * is_real, source * is_real, is_real)
+    is_real = rows < starts[-1]
+    return _Places(copy, position * is_real, source * is_real)
 
 
-def _rotate(x: Tensor, turns: Tensor) -> Tensor:
-    pairs = x.float().contiguous().view(len(x), -1, turns.shape[-1], 2)
-    return torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(1).to(x.dtype)
+def _whole_copies(batch: Batch, x: Tensor, attention: Attention) -> tuple[Tensor, np.ndarray]:
+    """x with the base's rows in place of those left out, and where each copy starts in it."""
+    if not (sparse := batch.sparse):
+        return x, batch.host.row_starts
+    starts, lengths = np.concatenate([[0], sparse.host_lengths.cumsum()]), sparse.base_lengths
+    firsts = lengths.cumsum(0) - lengths
+    shifts = (sparse.base_starts - firsts).repeat_interleave(lengths, output_size=starts[-1])
+    rows = sparse.base[attention][torch.arange(starts[-1], device=x.device) + shifts]
+    rows[firsts[_places(batch).copies] + sparse.positions] = x
+    return rows, starts
+
+
+def _rotate(x: Tensor, angles: Tensor) -> Tensor:
+    pairs = x.float().contiguous().view(len(x), -1, angles.shape[1], 2)
+    rotated = torch.view_as_complex(pairs) * torch.view_as_complex(angles)[:, None]
+    return torch.view_as_real(rotated).flatten(1)
 
 
 def _normalize(x: Tensor, norm: Norm) -> Tensor:

@@ -32,7 +32,7 @@ class Embeddings:
 class Attention:
     heads: int
     # [positions, head_dim / 2, 2]: the cosine and sine for each pair of neighbouring channels.
-    rotary: Tensor | None = None
+    rotary_table: Tensor | None = None
     sliding_window: int | None = None  # how far a row sees, each way
     reads_only: bool = False  # the other rows of the result may be left unwritten
 

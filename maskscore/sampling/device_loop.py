@@ -1,15 +1,16 @@
-"""Steps chains whose state is on a GPU, by replaying one CUDA graph."""
+"""Steps chains whose state is on a GPU. The host only launches kernels."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maskscore.engine.batching import one_copy_each
-from maskscore.engine.cuda_runner import CudaRunner
+from maskscore.engine.batching import Batcher, one_copy_each
+from maskscore.engine.methods.graphed import Graphed
 from maskscore.errors import first_line
 from maskscore.fallback import report_fallback
+from maskscore.ops.batch import measure
 from maskscore.ops.gibbs import Chains, CudaGibbs, Rules
 from maskscore.sampling.host_loop import host_kernels
 
@@ -17,60 +18,66 @@ _BURST = 8  # steps between looks at the host, for progress and Ctrl-C
 
 
 class DeviceLoop:
-    """The chains' ids and sites are the batch's own inputs and read rows."""
+    """The chains' ids and sites are the batch's own inputs and read rows.
+
+    A small batch replays the graph that scoring has for its shape.
+    """
 
     refusals = 0
 
-    def __init__(self, runner: CudaRunner, chains: Chains[np.ndarray], rules: Rules) -> None:
-        self._runner, self._host = runner, chains
+    def __init__(
+        self, method: Graphed, batcher: Batcher, chains: Chains[np.ndarray], rules: Rules
+    ) -> None:
+        self._method, self._device, self._on_host = method, method.device, chains
         self._last_steps = np.diff(chains.free_starts).astype(np.int64) * rules.sweeps
         lengths, zeros = np.diff(chains.row_starts), np.zeros_like(chains.sites)
-        layout = one_copy_each(chains.ids, lengths, (zeros, zeros), (zeros, zeros + 1))
-        with runner.turn():
-            self._batch = runner.batch(layout)
-            self._device = Chains[Tensor](*map(runner.upload, chains))._replace(
-                ids=self._batch.device.source_ids, sites=self._batch.device.read_rows
+        layout = one_copy_each(chains.ids, lengths, hidden=(zeros, zeros), read=(zeros, zeros + 1))
+        shape = method.graph_shape(measure(layout), batcher)
+        self._encode = method.replay if shape else method.network.encode
+        with self._device.turn():
+            self._batch = self._device.batch(layout, shape)
+            self._chains = Chains[Tensor](*map(self._device.upload, chains))._replace(
+                ids=self._batch.device.source_ids[: len(chains.ids)],
+                sites=self._batch.device.read_rows[: len(lengths)],
             )
-        self._kernels = CudaGibbs(self._device, rules, runner.ops)
+        self._kernels = CudaGibbs(self._chains, rules)
 
     def _step(self) -> None:
-        encoder = self._runner.encoder
         self._kernels.choose()
-        head = encoder.predict(encoder.encode(self._batch), self._device.olds, True)
+        reads = self._encode(self._batch)[: len(self._chains.olds)]
+        head = self._method.network.predict(reads, self._chains.olds, True)
         assert head.logits is not None
         self._kernels.draw(head.logits, head.normalizers)
         self._kernels.update()
 
-    def run(self, advance: Callable[[int], None]) -> None:
-        runner = self._runner
-        with runner.turn():
-            captured = runner.capture(self._step, shares_memory=False)  # takes the first step
-            waiting = runner.download({"failed": self._device.failed})
-        step = captured[0].replay if captured else self._step
-        for done in range(1, self._last_steps[-1], _BURST):
-            with runner.turn():
+    def run(self) -> Iterator[int]:
+        """Yields the number of steps taken, as it goes."""
+        earlier = None
+        for done in range(0, self._last_steps[-1], _BURST):
+            with self._device.turn():
                 for _ in range(min(_BURST, self._last_steps[-1] - done)):
-                    step()
-                earlier, waiting = waiting, runner.download({"failed": self._device.failed})
-            if earlier()["failed"].any():
-                break
-            advance(np.clip(self._last_steps - done, 0, _BURST).sum())
-        waiting()  # the graph's memory must outlive its last replay
+                    self._step()
+                latest = self._device.download({"failed": self._chains.failed})
+            if earlier and earlier.wait()["failed"].any():
+                return
+            earlier = latest
+            yield np.clip(self._last_steps - done, 0, _BURST).sum()
 
     def collect(self) -> None:
-        with self._runner.turn():
-            wait = self._runner.download(self._device._asdict())
-        for name, values in wait().items():
-            getattr(self._host, name)[:] = values
+        with self._device.turn():
+            download = self._device.download(self._chains._asdict())
+        for name, values in download.wait().items():
+            getattr(self._on_host, name)[:] = values
 
 
-def kernels_agree(runner: CudaRunner, chains: Chains[np.ndarray], rules: Rules) -> bool:
+def kernels_agree(method: Graphed, chains: Chains[np.ndarray], rules: Rules) -> bool:
     """Takes these chains through their steps on seeded logits, on the device and on the host."""
     random, on_host = np.random.default_rng(0), host_kernels(chains, rules)
+    device = method.device
     try:
-        with runner.turn():
-            device = Chains[Tensor](*map(runner.upload, chains))
-            on_device = CudaGibbs(device, rules, runner.ops)
+        with device.turn():
+            uploaded = Chains[Tensor](*map(device.upload, chains))
+            on_device = CudaGibbs(uploaded, rules)
             for _ in range(np.diff(chains.free_starts).max() * rules.sweeps):
                 logits = random.standard_normal((len(chains.sites), rules.vocabulary), np.float32)
                 normalizers = logits.max(1)
@@ -78,9 +85,9 @@ def kernels_agree(runner: CudaRunner, chains: Chains[np.ndarray], rules: Rules) 
                 on_host.draw(torch.from_numpy(logits), torch.from_numpy(normalizers), 0)
                 on_host.update(None)
                 on_device.choose()
-                on_device.draw(runner.upload(logits), runner.upload(normalizers))
+                on_device.draw(device.upload(logits), device.upload(normalizers))
                 on_device.update()
-            found = runner.download({"kept": device.kept, "changes": device.changes})()
+            found = device.download({"kept": uploaded.kept, "changes": uploaded.changes}).wait()
         if all(np.array_equal(values, getattr(chains, name)) for name, values in found.items()):
             return True
         reason = "they disagree with the host's"
@@ -91,5 +98,5 @@ def kernels_agree(runner: CudaRunner, chains: Chains[np.ndarray], rules: Rules) 
     report_fallback(
         f"The GPU's sampling kernels failed ({reason}), so the host draws, more slowly."
     )
-    runner.ops.fallbacks.append("sampling")
+    method.network.ops.fallbacks["sampling"] = reason
     return False

@@ -1,18 +1,17 @@
 """Steps chains whose state is on the host. The encoder may be on any device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from maskscore.engine.batching import fitting, one_copy_each
+from maskscore.engine.batching import Batcher, fitting, one_copy_each
+from maskscore.engine.methods.direct import Method
 from maskscore.engine.plan import ranges
-from maskscore.engine.runner import Runner
 from maskscore.engine.tokens import running_total
 from maskscore.ops.gibbs import Chains, CpuGibbs, Rules
 from maskscore.ops.gibbs_reference import ReferenceGibbs
-
-Scorer = Callable[[list[np.ndarray]], np.ndarray]  # from chains' rows to their PLLs
+from maskscore.sampling.scorer import Scorer
 
 
 def host_kernels(chains: Chains[np.ndarray], rules: Rules) -> CpuGibbs | ReferenceGibbs:
@@ -25,18 +24,22 @@ def host_kernels(chains: Chains[np.ndarray], rules: Rules) -> CpuGibbs | Referen
 class HostLoop:
     """A site's prediction holds until another token of its chain changes, so it is kept."""
 
-    def __init__(self, runner: Runner, chains: Chains[np.ndarray], rules: Rules) -> None:
-        self._runner, self._chains = runner, chains
+    def __init__(
+        self, method: Method, batcher: Batcher, chains: Chains[np.ndarray], rules: Rules
+    ) -> None:
+        self._network, self._device = method.network, method.device
+        self._batcher, self._chains = batcher, chains
         self._kernels = host_kernels(chains, rules)
         self._lengths = np.diff(chains.row_starts)
         self._last_steps = np.diff(chains.free_starts).astype(np.int64) * rules.sweeps
         self._is_known = np.zeros(len(chains.ids), bool)
-        with runner.turn():
-            shape = len(chains.ids), runner.encoder.read_width
-            self._reads = torch.empty(shape, dtype=runner.arithmetic.dtype, device=runner.device)
+        shape, ops = (len(chains.ids), self._network.read_width), self._network.ops
+        with self._device.turn():
+            self._reads = torch.empty(shape, dtype=ops.arithmetic.dtype, device=ops.device)
         self.refusals = 0
 
-    def run(self, advance: Callable[[int], None]) -> None:
+    def run(self) -> Iterator[int]:
+        """Yields the number of steps taken, as it goes."""
         chains = self._chains
         for step in range(self._last_steps[-1]):
             first = int(self._last_steps.searchsorted(step, "right"))  # those before are over
@@ -48,7 +51,7 @@ class HostLoop:
             self._update()
             self._is_known &= (chains.ids[chains.sites] == chains.olds).repeat(self._lengths)
             self._is_known[chains.sites] = True
-            advance(len(self._lengths) - first)
+            yield len(self._lengths) - first
 
     def collect(self) -> None:
         """Brings the chains' arrays up to date."""
@@ -58,7 +61,7 @@ class HostLoop:
 
     def _batches(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
         """Of about one size, since a small last batch would still read all the weights."""
-        starts, most, first = running_total(self._lengths[chosen]), self._runner.budget.rows, 0
+        starts, most, first = running_total(self._lengths[chosen]), self._batcher.rows, 0
         while first < len(chosen):
             left = starts[-1] - starts[first]
             even = left // -(-left // most) + self._lengths[chosen[first]]
@@ -67,7 +70,7 @@ class HostLoop:
             first = stop
 
     def _encode(self, chosen: np.ndarray) -> None:
-        runner, chains = self._runner, self._chains
+        network, device, chains = self._network, self._device, self._chains
         for part in self._batches(chosen):
             starts, lengths, sites = (
                 chains.row_starts[part],
@@ -77,17 +80,17 @@ class HostLoop:
             read = sites - starts
             ids = chains.ids[ranges(starts, lengths)]
             layout = one_copy_each(ids, lengths, (read, read), (read, read + 1))
-            with runner.turn():
-                self._reads[runner.upload(sites)] = runner.encoder.encode(runner.batch(layout))
+            with device.turn():
+                self._reads[device.upload(sites)] = network.encode(device.batch(layout))
 
     def _draw(self, first: int) -> None:
-        runner, chains = self._runner, self._chains
-        at_once = max(min(runner.most_reads_with_logits, runner.budget.rows), 1)
+        network, device, chains = self._network, self._device, self._chains
+        at_once = max(min(device.kept_logits // network.vocabulary, self._batcher.rows), 1)
         for start in range(first, len(self._lengths), at_once):
             sites, olds = (a[start : start + at_once] for a in (chains.sites, chains.olds))
-            with runner.turn():
-                reads = self._reads[runner.upload(sites)]
-                head = runner.encoder.predict(reads, runner.upload(olds), True)
+            with device.turn():
+                reads = self._reads[device.upload(sites)]
+                head = network.predict(reads, device.upload(olds), True)
                 assert head.logits is not None
                 self._kernels.draw(head.logits.cpu(), head.normalizers.cpu(), start)
 
@@ -96,16 +99,23 @@ class MetropolisLoop(HostLoop):
     """After the first sweep, a proposal that changes a token is scored whole, and may fail."""
 
     def __init__(
-        self, runner: Runner, chains: Chains[np.ndarray], rules: Rules, score: Scorer
+        self,
+        method: Method,
+        batcher: Batcher,
+        chains: Chains[np.ndarray],
+        rules: Rules,
+        scorer: Scorer,
     ) -> None:
-        super().__init__(runner, chains, rules)
-        self._score = score
+        super().__init__(method, batcher, chains, rules)
+        self._scorer = scorer
         self._plls = np.full(len(self._lengths), np.nan)
 
     def _plls_with(self, tokens: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         ids, starts = self._chains.ids.copy(), self._chains.row_starts
         ids[self._chains.sites[chosen]] = tokens[chosen]
-        return self._score([ids[starts[i] : starts[i + 1]] for i in np.flatnonzero(chosen)])
+        return self._scorer.of_framed(
+            [ids[starts[i] : starts[i + 1]] for i in np.flatnonzero(chosen)]
+        )
 
     def _update(self) -> None:
         chains = self._chains

@@ -8,24 +8,23 @@ import numpy as np
 import torch
 
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.engine import inputs, steps
-from maskscore.engine.batching import fitting
-from maskscore.engine.cuda_runner import CudaRunner
+from maskscore.engine.batching import Batcher, fitting
 from maskscore.engine.engine import Engine
-from maskscore.engine.plan import Plan, make_plan
-from maskscore.engine.request import Request
-from maskscore.engine.runner import Runner
-from maskscore.engine.tokens import Tokens, from_ids, running_total
+from maskscore.engine.methods.direct import Method
+from maskscore.engine.methods.graphed import Graphed
+from maskscore.engine.schedule import make_room
+from maskscore.engine.tokens import running_total
 from maskscore.ops.gibbs import Chains, Rules
 from maskscore.progress import Progress, progress_bar
 from maskscore.sampling.device_loop import DeviceLoop, kernels_agree
 from maskscore.sampling.host_loop import HostLoop, MetropolisLoop
 from maskscore.sampling.options import Start, Vocabulary
 from maskscore.sampling.samples import Interrupted, Samples
+from maskscore.sampling.scorer import Scorer
 
 _HOST_BLOCK_ROWS = 1 << 15
 _KEPT_VALUES = 1 << 26  # of a block's predictions
-_draws_on_device: WeakKeyDictionary[Runner, bool] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Graphed, bool] = WeakKeyDictionary()
 
 
 def make_chains(
@@ -56,8 +55,8 @@ def make_chains(
     )
 
 
-def _can_draw_on_device(runner: Runner) -> bool:
-    if isinstance(runner, CudaRunner) and runner not in _draws_on_device:
+def _kernels_work(method: Graphed) -> bool:
+    if method not in _checked:
         rules = Rules(
             seed=0,
             mask_id=0,
@@ -74,8 +73,8 @@ def _can_draw_on_device(runner: Runner) -> bool:
         vocabulary = Vocabulary(np.arange(301) % 7 > 0, np.arange(301) % 3 == 0, 1)
         starts = [Start(np.arange(count), np.arange(count)) for count in (1, 2, 2, 3, 3)]
         chains = make_chains(starts, np.arange(5), vocabulary, rules, ([1], [2]))
-        _draws_on_device[runner] = kernels_agree(runner, chains, rules)
-    return _draws_on_device.get(runner, False)
+        _checked[method] = kernels_agree(method, chains, rules)
+    return _checked[method]
 
 
 class Sampler:
@@ -89,12 +88,13 @@ class Sampler:
         vocabulary: Vocabulary,
         rules: Rules,
         is_metropolis: bool,
+        window: int,  # in which samples are scored
     ) -> None:
         self._engine, self._tokenizer, self._rules = engine, tokenizer, rules
         self._starts, self._vocabulary, self._is_metropolis = starts, vocabulary, is_metropolis
         self._frame = tokenizer.opening, tokenizer.closing
         self._blocks: list[Chains[np.ndarray]] = []
-        self._refusals = 0
+        self._scorer, self._refusals = Scorer(engine, tokenizer, window), 0
 
     def run(self, with_pll: bool, progress: Progress) -> Samples:
         total = self._rules.sweeps * sum(len(start.free) for start in self._starts)
@@ -104,71 +104,55 @@ class Sampler:
         if not with_pll:
             return samples
         try:
-            return replace(samples, pll=self._plls(samples.ids, progress))
+            return replace(samples, pll=self._scorer.of(samples.ids, progress))
         except KeyboardInterrupt:
             raise Interrupted(samples) from None
-
-    def _plls(self, sequences: list[np.ndarray], progress: Progress = False) -> np.ndarray:
-        def plan(tokens: Tokens) -> Plan:
-            return make_plan(tokens, self._tokenizer, "token", self._engine.longest_window)
-
-        items = [inputs.Ids(ids, *[np.arange(len(ids))] * 2) for ids in sequences]
-        chunks = map(from_ids, inputs.chunks(items, self._engine.runner.chunk_size))
-        total = sum(item.size for item in items)
-        with progress_bar(progress, total, "Scoring", "characters") as advance:
-            sums = [
-                np.add.reduceat(fields["logprobs"], tokens.starts[:-1], dtype=np.float64)
-                for tokens, fields in self._engine.predict(chunks, plan, Request(), advance)
-            ]
-        return np.concatenate([[], *sums])
 
     def _run_blocks(self, advance: Callable[[int], None]) -> None:
         # Chains of a block then end at about the same step, and in order.
         order = np.argsort([len(start.free) for start in self._starts], kind="stable")
-        row_starts = running_total(
-            [len(self._starts[i].ids) + sum(map(len, self._frame)) for i in order]
-        )
-        runner, first = self._engine.runner_for(int(np.diff(row_starts).max())), 0
+        lengths = [len(self._starts[i].ids) + sum(map(len, self._frame)) for i in order]
+        method, row_starts = self._engine.ladder.for_length(max(lengths)), running_total(lengths)
+        batcher, first = Batcher(method.budget), 0
         while first < len(order):
-            on_device = not self._is_metropolis and _can_draw_on_device(runner)
-            if on_device:
-                stop = fitting(row_starts, first, runner.budget.rows)
-                stop = min(stop, first + max(runner.most_reads_with_logits, 1))
+            network, device = method.network, method.device
+            if self._draws_on_device(method):
+                stop = fitting(row_starts, first, batcher.rows)
+                stop = min(stop, first + max(device.kept_logits // network.vocabulary, 1))
             else:
-                rows = max(runner.budget.rows, _HOST_BLOCK_ROWS)
-                stop = fitting(
-                    row_starts, first, min(rows, _KEPT_VALUES // runner.encoder.read_width)
-                )
-            chains = self._run_block(runner, order[first:stop], on_device, advance)
+                rows = min(max(batcher.rows, _HOST_BLOCK_ROWS), _KEPT_VALUES // network.read_width)
+                stop = fitting(row_starts, first, rows)
+            chains = self._run_block(method, batcher, order[first:stop], advance)
             if chains is None:
-                rows = int(row_starts[stop] - row_starts[first])
-                longest = int(np.diff(row_starts[first : stop + 1]).max())
-                steps.halve(runner, max(min(rows, runner.budget.rows), longest))
+                make_room(device, batcher, max(lengths[first:stop]))
             elif chains.failed.any():
-                runner = self._engine.safer_than(runner)
+                method = self._engine.ladder.safer_than(method)
+                batcher = Batcher(method.budget)
             else:
                 self._blocks.append(chains)
+                batcher.recover()
                 first = stop
 
+    def _draws_on_device(self, method: Method) -> bool:
+        return not self._is_metropolis and isinstance(method, Graphed) and _kernels_work(method)
+
     def _run_block(
-        self, runner: Runner, numbers: np.ndarray, on_device: bool, advance: Callable[[int], None]
+        self, method: Method, batcher: Batcher, numbers: np.ndarray, advance: Callable[[int], None]
     ) -> Chains[np.ndarray] | None:
         """None if memory ran out. A block can start again, since its random numbers are keyed."""
         starts, rules = [self._starts[number] for number in numbers], self._rules
         chains = make_chains(starts, numbers, self._vocabulary, rules, self._frame)
         loop: HostLoop | DeviceLoop | None = None
         try:
-            if on_device:
-                assert isinstance(runner, CudaRunner)
-                loop = DeviceLoop(runner, chains, rules)
+            if self._draws_on_device(method):
+                assert isinstance(method, Graphed)
+                loop = DeviceLoop(method, batcher, chains, rules)
             elif self._is_metropolis:
-                inner = self._tokenizer.inner
-                loop = MetropolisLoop(
-                    runner, chains, rules, lambda rows: self._plls([ids[inner] for ids in rows])
-                )
+                loop = MetropolisLoop(method, batcher, chains, rules, self._scorer)
             else:
-                loop = HostLoop(runner, chains, rules)
-            loop.run(advance)
+                loop = HostLoop(method, batcher, chains, rules)
+            for steps in loop.run():
+                advance(steps)
             loop.collect()
         except torch.OutOfMemoryError:
             return None

@@ -36,9 +36,10 @@ bool check(int width) {
   return true;
 }
 
-// Five chains of two free tokens between two fixed ones. The filters leave only tokens 3 and 40.
+// Five chains of two free tokens between two fixed ones. Two warps draw, and the filters leave only
+// tokens 3 and 40.
 bool check_gibbs() {
-  constexpr int kChains = 5, kVocabulary = 45, kSweeps = 3;
+  constexpr int kChains = 5, kVocabulary = 300, kSweeps = 3;
   using Ints = std::vector<int32_t>;
   Ints ids(4 * kChains, 1), row_starts, free_rows, free_starts, numbers = {0, 1, 2, 3, 4};
   for (int chain = 0; chain <= kChains; ++chain) {
@@ -81,9 +82,9 @@ bool check_gibbs() {
                                     0.6f,
                                     kChains};
   for (int step = 0; step <= 2 * kSweeps; ++step) {  // one too many
-    choose(&chains, nullptr);
-    draw(&chains, logits.data(), normalizers.data(), nullptr);
-    update(&chains, nullptr);
+    choose(chains, nullptr);
+    draw(chains, logits.data(), normalizers.data(), nullptr);
+    update(chains, nullptr);
   }
   for (size_t row = 0; row < kept.size(); ++row) {
     const bool is_free = row % 4 == 1 || row % 4 == 2;

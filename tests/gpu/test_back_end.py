@@ -1,16 +1,27 @@
 """The CUDA back end from end to end, on a GPU or emulated."""
 
+import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import numpy as np
 import pytest
 import torch
 
 import maskscore
-from maskscore.engine import cuda_runner, selfcheck
+from maskscore.checkpoint.sources import find_source
+from maskscore.engine import precision as table
+from maskscore.engine import selfcheck
+from maskscore.engine.backend import find_device, open_device
+from maskscore.engine.batching import Batcher, Budget
+from maskscore.engine.devices.cuda import CudaDevice
+from maskscore.engine.devices.host import Device
 from maskscore.engine.encoder import Encoder
 from maskscore.ops import cuda
+from maskscore.ops.arithmetic import FP16
 from tests.support import oracle, tiny
+from tests.support.candidates import try_only
 
 TEXT = "the cabinet is lost"
 
@@ -22,12 +33,17 @@ def load(pair, gpu, precision="exact"):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Most of an emulated test's time would go to the check at load, which has its own tests."""
-    monkeypatch.setattr(cuda_runner, "check_kernels", lambda *arguments: None)
+    monkeypatch.setattr(table, "check_kernels", lambda *arguments: None)
 
 
 @pytest.fixture
 def small():
     return tiny.make(layers=2)
+
+
+def graphs_of(model):
+    network = model._engine.ladder.usual.network
+    return [shape for owner, shape in model._engine.device.graphs._graphs if owner() is network]
 
 
 def assert_right(model, pair, text=TEXT, **options):
@@ -55,16 +71,18 @@ def test_fp16_keeps_its_promise(gpu, monkeypatch, family):
 @pytest.mark.parametrize("precision", ["exact", "standard"])
 def test_kernels_pass_the_check_at_load(gpu, small, precision):
     model = load(small, gpu, precision)
+    assert model.backend.arithmetic == {"exact": "split fp16", "standard": "fp16"}[precision]
     assert "Triton" in model.backend.kernels and model.backend.fallbacks == ()
 
 
-def test_a_graph_serves_other_texts_of_its_size(gpu, unchecked, small):
+def test_a_graph_serves_other_texts_of_its_size(gpu, unchecked, small, monkeypatch):
+    try_only(monkeypatch, lambda row: False)  # so that there is no probe, with a graph of its own
     model = load(small, gpu)
     first = model.score(TEXT).logprobs
     for text in ("keys are on", "a", "to the table ."):
         assert_right(model, small, text)
     assert np.array_equal(model.score(TEXT).logprobs, first)
-    assert len(model._engine.runner._graphs) == 1
+    assert len(graphs_of(model)) == 1
 
     expected = oracle.distributions(*small, model.score(TEXT).ids.tolist())
     detailed = model.score(TEXT, top_k=2, candidates=[7])
@@ -72,9 +90,11 @@ def test_a_graph_serves_other_texts_of_its_size(gpu, unchecked, small):
     np.testing.assert_allclose(detailed.candidate_logprobs, expected[:, [7]], atol=1e-3)
 
 
-def test_the_next_chunk_is_tokenised_before_the_last_is_collected(gpu, unchecked, small):
+def test_the_next_chunk_is_tokenised_before_the_last_is_collected(
+    gpu, unchecked, small, monkeypatch
+):
     model = load(small, gpu)
-    model._engine.runner.chunk_size = 8
+    monkeypatch.setattr(CudaDevice, "chunk_size", 8)
     texts = iter(["a", "b", "c", "d", "e", None])
     results = model.score_iter(texts)
     assert next(results).text == "a" and next(texts) == "c"
@@ -103,31 +123,57 @@ def test_out_of_memory_halves_the_batch(gpu, unchecked, small, monkeypatch):
     assert_right(model, small)
 
 
-def test_a_checkpoint_that_overflows_fp16_gets_fp32(gpu, unchecked, small):
+def test_one_shortage_of_memory_changes_nothing(gpu, unchecked, small, monkeypatch):
+    model, rows, encode = load(small, gpu), [], Encoder.encode
+    method = model._engine.ladder.usual
+    method.budget = method.budget._replace(rows=16)
+
+    def fails_once(self, batch):
+        rows.append(batch.shape.rows)
+        if len(rows) == 1:
+            raise torch.OutOfMemoryError
+        return encode(self, batch)
+
+    monkeypatch.setattr(Encoder, "encode", fails_once)
+    assert_right(model, small)
+    assert rows == [16] * 4
+
+
+def test_the_budget_grows_back():
+    batcher = Batcher(Budget(rows=65536, reads=8192))
+    while batcher.rows > 72:
+        assert batcher.back_off()
+    for _ in range(80):
+        batcher.recover()
+    assert (batcher.rows, batcher.reads) == (65536, 8192)
+
+
+@pytest.mark.parametrize(("gain", "arithmetic"), [(5e4, "split fp16"), (1e7, "fp32")])
+def test_a_checkpoint_that_overflows_fp16_steps_up(gpu, unchecked, small, gain, arithmetic):
     with torch.no_grad():
-        small[0].bert.encoder.layer[0].output.dense.weight *= 1e5
+        small[0].bert.encoder.layer[0].output.dense.weight *= gain
     model = load(small, gpu, "standard")
-    assert model.backend.arithmetic == "fp32"
+    assert model.backend.arithmetic == arithmetic
     assert_right(model, small)
 
 
-def test_an_overflow_that_the_probe_missed_is_scored_in_fp32(gpu, unchecked):
+def test_an_overflow_that_the_probe_missed_steps_up(gpu, unchecked):
     pair = tiny.make(layers=2, tie_word_embeddings=False)
     with torch.no_grad():
         pair[0].bert.embeddings.word_embeddings.weight[pair[1].vocab["~"]] *= 1e6
     model = load(pair, gpu, "standard")
     assert model.backend.arithmetic == "fp16"
     assert_right(model, pair, "the ~ is lost")
-    assert model.backend.arithmetic == "fp16, and after an overflow fp32"
+    assert model.backend.arithmetic == "fp16, and after an overflow split fp16"
 
 
-def break_kernels(monkeypatch):
+def break_kernels(monkeypatch, factor=1.001):
     attend = cuda.CudaOps.attend
-    monkeypatch.setattr(cuda.CudaOps, "attend", lambda *arguments: attend(*arguments) * 1.001)
+    monkeypatch.setattr(cuda.CudaOps, "attend", lambda *arguments: attend(*arguments) * factor)
     monkeypatch.setitem(sys.modules, "maskscore.kernels.norm", None)
 
 
-def test_broken_kernels_give_way_to_their_twins(gpu, small, monkeypatch):
+def test_broken_kernels_give_way_to_plain_torch(gpu, small, monkeypatch):
     break_kernels(monkeypatch)
     monkeypatch.delenv("MASKSCORE_STRICT")
     with pytest.warns(maskscore.MaskscoreWarning, match="attend: it disagrees") as caught:
@@ -143,11 +189,75 @@ def test_broken_kernels_raise_when_strict(gpu, small, monkeypatch):
         load(small, gpu)
 
 
+def test_an_overflow_hides_no_broken_kernel(gpu, small, monkeypatch):
+    with torch.no_grad():
+        small[0].bert.embeddings.LayerNorm.bias[3] = 1e6
+        small[0].cls.predictions.bias[3] = torch.inf
+    monkeypatch.setattr(selfcheck, "PROBES", selfcheck.PROBES[:1])
+    break_kernels(monkeypatch, 1.1)
+    device, weights = open_device(find_device(gpu)), find_source(small[0], None).weights()
+    (fp16,) = (row for row in table.CANDIDATES if row.arithmetic == FP16)
+    failures = table.build(fp16, device, weights).network.ops.fallbacks
+    assert failures["attend"] == "it disagrees with torch"
+    assert "nothing finite" in failures["embed"] and "nothing finite" in failures["head"]
+
+
+def test_graphs_outlast_other_models(gpu, unchecked, small):
+    """A dying graph would take its stream's cuBLAS workspace along, and leave its pool behind."""
+    model = load(small, gpu)
+    expected = model.score(TEXT).logprobs
+    for text in ("a", "a b c d e f g h i j k l m n o p"):
+        load(small, gpu).score(text)
+        gc.collect()
+        assert np.array_equal(model.score(TEXT).logprobs, expected)
+    assert gc.isenabled()
+
+
+def test_threads_capture_while_others_collect(gpu, unchecked):
+    """No shape has been captured when they start."""
+    pair, texts = tiny.make(layers=1), ["a", "a " * 9, "the keys", "a " * 17]
+    model = load(pair, gpu)
+    with ThreadPoolExecutor(len(texts)) as pool:
+        for score in list(pool.map(model.score, texts)):
+            np.testing.assert_allclose(
+                score.logprobs, oracle.logprobs(*pair, score.text), atol=1e-3
+            )
+    assert not model.backend.fallbacks
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+def test_a_failed_capture_leaves_the_model_usable(gpu, unchecked, small, monkeypatch, failure):
+    model, calls, encode = load(small, gpu), count(), Encoder.encode
+    assert_right(model, small)
+
+    def fails_in_the_capture(self, batch):
+        if next(calls) == 1:
+            raise failure
+        return encode(self, batch)
+
+    monkeypatch.setattr(Encoder, "encode", fails_in_the_capture)
+    with pytest.raises(maskscore.MaskscoreError if failure is RuntimeError else failure):
+        model.score("a " * 17)
+    assert_right(model, small)
+    assert model.backend.fallbacks == (("graphs",) if failure is RuntimeError else ())
+
+
+def test_a_forked_worker_is_told_to_spawn(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    with pytest.raises(maskscore.MaskscoreError, match="'spawn'"):
+        find_device("cuda")
+    with (
+        pytest.raises(maskscore.MaskscoreError, match="'spawn'"),
+        Device(torch.device("cuda")).turn(),
+    ):
+        pass
+
+
 def without_nvcc():
     raise ImportError("maskscore was installed without nvcc")
 
 
-def test_without_nvcc_the_twins_run_inside_graphs(gpu, small, monkeypatch):
+def test_without_nvcc_plain_torch_runs_inside_graphs(gpu, small, monkeypatch):
     monkeypatch.setattr(cuda, "kernels", without_nvcc)
     monkeypatch.delenv("MASKSCORE_STRICT")
     with pytest.warns(maskscore.MaskscoreWarning):

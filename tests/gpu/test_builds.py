@@ -40,6 +40,7 @@ def test_triton_kernels_compile(reports, architecture):
         "_add_norm",
         "_gate",
         "_rotate",
+        "_split",
         "_target_logits",
         "_merge",
     }

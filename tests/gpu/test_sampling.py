@@ -4,11 +4,12 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import cuda_runner
+from maskscore.engine import precision
+from maskscore.engine.encoder import Encoder
 from maskscore.ops import cuda
 from maskscore.ops.gibbs import CudaGibbs
 from maskscore.sampling import sampler
-from tests.gpu.test_back_end import limit_memory, load, without_nvcc
+from tests.gpu.test_back_end import graphs_of, limit_memory, load, without_nvcc
 from tests.support import tiny
 
 OPTIONS = dict(length=[2, 1], sweeps=2, thin=1, top_p=0.9, seed=0)
@@ -31,17 +32,18 @@ def on_cpu(one_layer):
 
 @pytest.fixture
 def on_gpu(on_cpu, gpu, one_layer, monkeypatch):
-    monkeypatch.setattr(cuda_runner, "check_kernels", lambda *arguments: None)
+    monkeypatch.setattr(precision, "check_kernels", lambda *arguments: None)
     return load(one_layer, gpu)
 
 
-def test_the_loop_stays_on_the_device_in_a_graph(on_cpu, on_gpu, monkeypatch):
-    expected, choices, choose = summary(on_cpu.sample(**OPTIONS)), [], CudaGibbs.choose
-    assert summary(on_gpu.sample(**OPTIONS)) == expected
+def test_the_loop_stays_on_the_device_and_makes_one_graph(on_cpu, on_gpu, monkeypatch):
+    expected = summary(on_cpu.sample(**OPTIONS))
     monkeypatch.delattr(sampler, "HostLoop")
-    monkeypatch.setattr(CudaGibbs, "choose", lambda self: choices.append(choose(self)))
     assert summary(on_gpu.sample(**OPTIONS)) == expected
-    assert len(choices) == 2  # the first step, and the recording
+    graphs = graphs_of(on_gpu)
+    monkeypatch.delattr(Encoder, "encode")
+    assert summary(on_gpu.sample(**OPTIONS)) == expected
+    assert graphs_of(on_gpu) == graphs
 
 
 def test_metropolis(on_cpu, on_gpu):
@@ -51,19 +53,20 @@ def test_metropolis(on_cpu, on_gpu):
 
 def test_out_of_memory_splits_the_chains(on_cpu, on_gpu, monkeypatch):
     expected = summary(on_cpu.sample(**OPTIONS))
+    on_gpu._engine.device.release_memory()  # a graph that exists needs no more
     limit_memory(monkeypatch, 4)
     assert summary(on_gpu.sample(**OPTIONS)) == expected
     with pytest.raises(maskscore.MaskscoreError, match="too little free memory"):
         on_gpu.sample(length=9)
 
 
-def test_an_overflow_of_fp16_is_sampled_in_fp32(on_cpu, on_gpu, gpu, one_layer):
+def test_an_overflow_of_fp16_steps_up(on_cpu, on_gpu, gpu, one_layer):
     with torch.no_grad():
         one_layer[0].bert.embeddings.word_embeddings.weight[one_layer[1].vocab["~"]] *= 1e6
     model, options = load(one_layer, gpu, "standard"), dict(template="~ [MASK]", sweeps=2, seed=0)
     on_gpu.refresh()
     assert summary(model.sample(**options)) == summary(on_gpu.sample(**options))
-    assert model.backend.arithmetic == "fp16, and after an overflow fp32"
+    assert model.backend.arithmetic == "fp16, and after an overflow split fp16"
 
 
 @pytest.mark.parametrize("fault", ["no nvcc", "wrong"])

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from maskscore.ops.arithmetic import FP16, FP32
 from maskscore.ops.batch import Batch, flatten, measure
 from maskscore.ops.cpu import CpuOps
 from maskscore.ops.cuda import CudaOps
@@ -21,10 +22,13 @@ BACK_ENDS = [
 
 
 class Case:
-    """A back end beside its twin, with seeded inputs."""
+    """A back end beside plain torch, with seeded inputs."""
 
     def __init__(self, ops):
-        self.ops, self.twin = ops, ReferenceOps(ops.device, ops.dtype)
+        self.ops, self.plain = (
+            ops,
+            ReferenceOps(ops.device, FP16 if ops.dtype == torch.float16 else FP32),
+        )
         self.generator = torch.Generator().manual_seed(0)
 
     def floats(self, *shape, scale=1.0):
@@ -57,4 +61,4 @@ def case(request, monkeypatch):
         monkeypatch.setenv("MASKSCORE_ISA", name)
         return Case(CpuOps())
     device = torch_device(name, request)
-    return Case(CudaOps(torch.empty(0, device=device).device, getattr(torch, dtype)))
+    return Case(CudaOps(torch.empty(0, device=device).device, FP16 if dtype == "float16" else FP32))

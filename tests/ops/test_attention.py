@@ -7,7 +7,7 @@ LENGTHS = [[1, 16, 3], [17, 5, 32], [2, 65, 131]]
 
 
 def both(case, batch, qkv, attention):
-    return [ops.attend(batch, qkv.clone(), attention) for ops in (case.ops, case.twin)]
+    return [ops.attend(batch, qkv.clone(), attention) for ops in (case.ops, case.plain)]
 
 
 @pytest.mark.parametrize("lengths", LENGTHS, ids=str)
@@ -26,9 +26,9 @@ def test_rotary_and_local_attention(case, heads, head_dim, sliding_window, reads
     batch = case.batch([2, 66, 149])
     qkv = case.rows(batch.shape.rows, 3 * heads * head_dim, scale=head_dim**-0.25)
     angles = case.floats(149, head_dim // 2, scale=3).to(qkv.device)
-    turns = torch.stack([angles.cos(), angles.sin()], -1)
-    found = both(case, batch, qkv, Attention(heads, turns, sliding_window, reads_only))
-    case.assert_close(*(case.twin.take(batch, x) if reads_only else x for x in found))
+    table = torch.stack([angles.cos(), angles.sin()], -1)
+    found = both(case, batch, qkv, Attention(heads, table, sliding_window, reads_only))
+    case.assert_close(*(case.plain.take(batch, x) if reads_only else x for x in found))
 
 
 @pytest.mark.parametrize("lengths", LENGTHS[::2], ids=str)
@@ -36,8 +36,8 @@ def test_rotary_and_local_attention(case, heads, head_dim, sliding_window, reads
 def test_attend_reads(case, lengths, heads, width):
     batch = case.batch(lengths)
     probes = case.rows(batch.shape.reads, heads * width, scale=width**-0.5)
-    arguments = (batch, probes, case.rows(batch.shape.rows, width), heads)
-    case.assert_close(case.ops.attend_reads(*arguments), case.twin.attend_reads(*arguments))
+    arguments = (batch, probes, case.rows(batch.shape.rows, width), Attention(heads))
+    case.assert_close(case.ops.attend_reads(*arguments), case.plain.attend_reads(*arguments))
 
 
 def test_huge_scores_do_not_overflow(case):

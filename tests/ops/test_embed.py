@@ -8,14 +8,14 @@ from maskscore.ops.weights import Embeddings
 def test_embed(case, width):
     batch = case.batch([3, 17, 6])
     tables = Embeddings(case.rows(50, width), case.rows(17, width), case.norm(width))
-    case.assert_close(case.ops.embed(batch, tables), case.twin.embed(batch, tables))
+    case.assert_close(case.ops.embed(batch, tables), case.plain.embed(batch, tables))
 
 
 @pytest.mark.parametrize("width", [3, 52, 2304])
 def test_expand(case, width):
     batch = case.batch([1, 33, 5, 18])
     sources = case.rows(batch.shape.sources, width)
-    assert torch.equal(case.ops.expand(batch, sources), case.twin.expand(batch, sources))
+    assert torch.equal(case.ops.expand(batch, sources), case.plain.expand(batch, sources))
 
 
 def test_a_wrong_tensor_never_reaches_native_code(case):

@@ -9,6 +9,7 @@ from maskscore.ops.arithmetic import INT16, Arithmetic
 from maskscore.ops.batch import Deltas
 from maskscore.ops.formats import FormatOps
 from maskscore.ops.native import extension
+from maskscore.ops.reference import ReferenceOps
 from maskscore.ops.weights import ACTIVATIONS, Attention, LayerTail, Linear
 from tests.ops.conftest import Case
 
@@ -23,7 +24,7 @@ def make_case(monkeypatch, isa, arithmetic):
 
 
 @pytest.fixture(params=FORMATS, ids="-".join)
-def plain(request, monkeypatch):
+def direct(request, monkeypatch):
     isa, name = request.param
     return make_case(monkeypatch, isa, Arithmetic(name))
 
@@ -57,38 +58,38 @@ def project(case, x, linear):
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), SHAPES)
 @pytest.mark.parametrize("activation", ACTIVATIONS[::2])
-def test_project(plain, rows, inputs, outputs, activation):
-    x, linear = plain.rows(rows, inputs), linear_of(plain, outputs, inputs)
-    actual = plain.ops.project_activate(None, x, plain.ops.pack(linear), activation)
-    error = actual - plain.twin.project_activate(None, x, linear, activation)
-    assert (error.abs() <= slack(plain.ops._arithmetic.direct, x, linear.weight) + 1e-6).all()
+def test_project(direct, rows, inputs, outputs, activation):
+    x, linear = direct.rows(rows, inputs), linear_of(direct, outputs, inputs)
+    actual = direct.ops.project_activate(None, x, direct.ops.pack(linear), activation)
+    error = actual - direct.plain.project_activate(None, x, linear, activation)
+    assert (error.abs() <= slack(direct.ops.arithmetic.direct, x, linear.weight) + 1e-6).all()
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_parallel_rows_do_not_overflow_the_sums(plain, scale):
-    x = torch.cat([plain.rows(3, 3072), torch.ones(1, 3072), torch.eye(1, 3072)])
+def test_parallel_rows_do_not_overflow_the_sums(direct, scale):
+    x = torch.cat([direct.rows(3, 3072), torch.ones(1, 3072), torch.eye(1, 3072)])
     x = torch.cat([x, -x])
-    actual = project(plain, x * scale, Linear(x, torch.zeros(len(x)))) / scale
+    actual = project(direct, x * scale, Linear(x, torch.zeros(len(x)))) / scale
     lengths = x.norm(dim=1)
     assert ((actual - x @ x.T).abs() <= 0.02 * lengths * lengths[:, None]).all()
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_a_bad_row_shows_and_stays_in_its_place(plain, poison):
-    x, linear = plain.rows(9, 200), linear_of(plain, 70, 200)
+def test_a_bad_row_shows_and_stays_in_its_place(direct, poison):
+    x, linear = direct.rows(9, 200), linear_of(direct, 70, 200)
     x[2], x[4, 150] = 0, poison
-    actual = project(plain, x, linear)
+    actual = project(direct, x, linear)
     assert actual.isfinite().sum(1).tolist() == [70] * 4 + [0] + [70] * 4
     assert torch.equal(actual[2], linear.bias)
 
 
-def test_a_rows_bits_depend_on_no_other_row_or_thread(plain):
-    x, linear = plain.rows(211, 1700), linear_of(plain, 70, 1700)
-    expected, threads = project(plain, x, linear), torch.get_num_threads()
+def test_a_rows_bits_depend_on_no_other_row_or_thread(direct):
+    x, linear = direct.rows(211, 1700), linear_of(direct, 70, 1700)
+    expected, threads = project(direct, x, linear), torch.get_num_threads()
     try:
         for count, rows in ((1, 211), (3, 211), (5, 40)):
             torch.set_num_threads(count)
-            assert torch.equal(project(plain, x[-rows:], linear), expected[-rows:])
+            assert torch.equal(project(direct, x[-rows:], linear), expected[-rows:])
     finally:
         torch.set_num_threads(threads)
 
@@ -107,14 +108,14 @@ def step_by_step(ops, batch, context, x, tail):
 
 @pytest.mark.parametrize("rows", [1, 37, 401])
 @pytest.mark.parametrize("modern", [False, True])
-def test_a_fused_layer_equals_its_steps(plain, rows, modern):
+def test_a_fused_layer_equals_its_steps(direct, rows, modern):
     context, residual, tail = (
-        plain.rows(rows, 52),
-        plain.rows(rows, 52),
-        tails(plain, 52, 141, modern),
+        direct.rows(rows, 52),
+        direct.rows(rows, 52),
+        tails(direct, 52, 141, modern),
     )
-    expected = step_by_step(plain.ops, None, context, other := residual.clone(), tail)
-    assert torch.equal(plain.ops.finish_layer(None, context, residual, tail), expected)
+    expected = step_by_step(direct.ops, None, context, other := residual.clone(), tail)
+    assert torch.equal(direct.ops.finish_layer(None, context, residual, tail), expected)
     assert torch.equal(residual, other)
 
 
@@ -136,8 +137,25 @@ def test_the_error_of_deltas_follows_the_difference(with_deltas, rows, inputs, o
 
     error = case.ops.project(batch, base[base_rows] + change, packed)
     error = (error - base_out[base_rows] - change @ linear.weight.T).abs() - 1e-6
-    assert (error <= slack(case.ops._arithmetic.deltas, change, linear.weight)).all()
+    assert (error <= slack(case.ops.arithmetic.deltas, change, linear.weight)).all()
     assert (error <= slack("int16", change, linear.weight))[batch.deltas.far_rows].all()
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), SHAPES[1:])
+@pytest.mark.parametrize("has_base", [False, True])
+def test_products_round_as_plain_torch_does(with_deltas, rows, inputs, outputs, has_base):
+    """Both make the same errors. They differ only where a value lies at a tie."""
+    case, arithmetic = with_deltas, with_deltas.ops.arithmetic
+    if not has_base:
+        case.ops = FormatOps(arithmetic := Arithmetic(arithmetic.deltas))
+    base, linear = case.rows(5, inputs), linear_of(case, outputs, inputs)
+    x, found = base[torch.arange(rows) % 5] + case.rows(rows, inputs, scale=0.3), []
+    for ops in (case.ops, ReferenceOps(case.ops.device, arithmetic)):
+        (recording, batch), packed = delta_batches(case, 5, rows), ops.pack(linear)
+        ops.project(recording, base, packed)
+        found.append(ops.project(batch if has_base else None, x, packed))
+    rounding = (found[1] - case.plain.project(None, x, linear)).norm()
+    assert (found[0] - found[1]).norm() < 0.1 * rounding
 
 
 def test_a_fused_layer_of_deltas_equals_its_steps(with_deltas):
@@ -154,7 +172,7 @@ def test_a_fused_layer_of_deltas_equals_its_steps(with_deltas):
 def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, head_dim, sliding_window):
     batch, attention = int16.batch(lengths), Attention(heads, sliding_window=sliding_window)
     qkv = int16.rows(batch.shape.rows, 3 * heads * head_dim, scale=head_dim**-0.25)
-    expected = int16.twin.attend(batch, qkv, attention)
+    expected = int16.plain.attend(batch, qkv, attention)
     step = torch.finfo(torch.float16).eps * qkv.abs().max().item()
     torch.testing.assert_close(int16.ops.attend(batch, qkv, attention), expected, rtol=0, atol=step)
 
@@ -171,7 +189,7 @@ def test_int16_head(int16, reads, vocabulary, width):
     x, decoder = int16.rows(reads, width, scale=3), linear_of(int16, vocabulary, width)
     targets = torch.randint(vocabulary, (reads,), generator=int16.generator, dtype=torch.int32)
     actual = int16.ops.head(x, int16.ops.pack_decoder(decoder), targets, True)
-    expected, bound = int16.twin.head(x, decoder, targets, True), slack("int16", x, decoder.weight)
+    expected, bound = int16.plain.head(x, decoder, targets, True), slack("int16", x, decoder.weight)
     assert ((actual.logits - expected.logits).abs() <= bound).all()
     assert ((actual.logprobs - expected.logprobs).abs() <= bound.amax(1)).all()
     assert torch.equal(actual.predicted.long(), actual.logits.argmax(1))

@@ -1,4 +1,4 @@
-"""The kernels of a Gibbs step take the same path as their twin, from the same logits."""
+"""The kernels of a Gibbs step take the same path as plain NumPy, from the same logits."""
 
 import numpy as np
 import pytest
@@ -36,10 +36,10 @@ def test_steps(case, settings):
         pytest.skip("logits are always fp32")
     rules = Rules(2**64 - 5, 0, 131, 3, 1, 1, 0, 0, 1, 1.0, 1.0)._replace(**settings)
     expected, on_gpu = new_chains(rules), isinstance(case.ops, CudaOps)
-    twin, device = ReferenceGibbs(expected, rules), case.ops.device
+    plain, device = ReferenceGibbs(expected, rules), case.ops.device
     actual = Chains(*(torch.from_numpy(part).to(device) for part in new_chains(rules)))
     if on_gpu:
-        kernels = CudaGibbs(actual, rules, case.ops)
+        kernels = CudaGibbs(actual, rules)
     else:
         kernels = CpuGibbs(Chains(*(part.numpy() for part in actual)), rules)
 
@@ -47,7 +47,7 @@ def test_steps(case, settings):
         logits = (case.floats(5, rules.vocabulary, scale=3) - 40 * (step % 2)).round(decimals=1)
         logits[4, 7] = torch.nan if step == 5 else 0
         prediction, gains = (logits, logits.logsumexp(1)), None if on_gpu else case.floats(5)
-        twin.choose(), twin.draw(*prediction, 0), twin.update(gains)
+        plain.choose(), plain.draw(*prediction, 0), plain.update(gains)
         kernels.choose()
         kernels.draw(*(part.to(device) for part in prediction), *[0] * (not on_gpu))
         kernels.update(*[gains] * (not on_gpu))

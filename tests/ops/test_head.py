@@ -15,7 +15,7 @@ def inputs(case, reads, vocabulary, width):
 @pytest.mark.parametrize("keep_logits", [False, True])
 def test_head(case, shape, keep_logits):
     arguments = (*inputs(case, *shape), keep_logits)
-    actual, expected = case.ops.head(*arguments), case.twin.head(*arguments)
+    actual, expected = case.ops.head(*arguments), case.plain.head(*arguments)
     torch.testing.assert_close(actual, expected, rtol=0, atol=2e-5)
 
 

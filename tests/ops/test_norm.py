@@ -6,7 +6,7 @@ import pytest
 def test_add_norm(case, width, with_residual):
     x, norm = case.rows(19, width) + 3, case.norm(width)
     residual = case.rows(19, width) if with_residual else None
-    expected = case.twin.add_norm(x, residual, norm)
+    expected = case.plain.add_norm(x, residual, norm)
     case.assert_close(case.ops.add_norm(x, residual, norm), expected)
 
 
@@ -14,6 +14,6 @@ def test_the_stream_keeps_the_sum_in_fp32(case):
     x, norm = case.rows(19, 77), case.norm(77)
     stream = case.floats(19, 77, scale=1e5).to(x.device)
     total = stream + x
-    expected = case.twin.add_norm(x, stream.clone(), norm, True)
+    expected = case.plain.add_norm(x, stream.clone(), norm, True)
     case.assert_close(case.ops.add_norm(x, stream, norm, True), expected)
     assert stream.equal(total)

@@ -1,13 +1,17 @@
 import pytest
 import torch
 
-from maskscore.ops import cpu
+from maskscore.ops.arithmetic import SPLIT_FP16
+from maskscore.ops.cuda import CudaOps
+from maskscore.ops.reference import ReferenceOps
 from maskscore.ops.weights import ACTIVATIONS, Linear
+from tests.ops.conftest import Case
 
 
 def both(case, x, linear, activation):
     return (
-        ops.project_activate(None, x, ops.pack(linear), activation) for ops in (case.ops, case.twin)
+        ops.project_activate(None, x, ops.pack(linear), activation)
+        for ops in (case.ops, case.plain)
     )
 
 
@@ -29,15 +33,21 @@ def test_activations_hold_far_from_zero_and_keep_nan(case, activation):
     torch.testing.assert_close(actual, expected, rtol=2 * step, atol=1e-6, equal_nan=True)
 
 
-def test_products_without_onednn(monkeypatch):
-    monkeypatch.setattr(cpu, "_has_onednn", lambda: False)
-    ops, linear = cpu.CpuOps(), Linear(torch.eye(5), torch.ones(5))
-    assert "BLAS" in ops.kernels
-    assert torch.equal(ops.project(None, torch.eye(5), ops.pack(linear)), torch.eye(5) + 1)
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 3, 5), (67, 700, 77)])
+def test_split_fp16_is_nearly_fp32(gpu, rows, inputs, outputs):
+    case = Case(CudaOps(torch.empty(0, device=gpu).device, SPLIT_FP16))
+    plain = ReferenceOps(case.ops.device, SPLIT_FP16)
+    x, linear = (
+        case.rows(rows, inputs),
+        Linear(*(case.floats(*s, scale=0.03) for s in ((outputs, inputs), (outputs,)))),
+    )
+    actual = case.ops.project(None, x, case.ops.pack(linear))
+    case.assert_close(actual, plain.project(None, x, plain.pack(linear)))
+    case.assert_close(actual, case.plain.project(None, x, case.plain.pack(linear)))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("width", [3, 77, 1152])
 def test_gate(case, activation, width):
     x = case.rows(19, 2 * width)
-    case.assert_close(case.ops.gate(x, activation), case.twin.gate(x, activation))
+    case.assert_close(case.ops.gate(x, activation), case.plain.gate(x, activation))

@@ -36,8 +36,8 @@ def test_a_chain_depends_on_its_seed_and_number_alone(model, monkeypatch, method
     assert sample([5, 2, 7, 5, 3, 9]) == many != sample([5, 2, 7, 5, 3, 9], seed=4)
     assert sample([5, 2]) == many[:2] and many[0] != many[3]
     monkeypatch.setattr(sampler, "_HOST_BLOCK_ROWS", 1)
-    runner = model._engine.runner
-    runner.budget = runner.budget._replace(rows=12)
+    usual = model._engine.ladder.usual
+    usual.budget = usual.budget._replace(rows=12)
     assert sample([5, 2, 7, 5, 3, 9]) == many
 
 

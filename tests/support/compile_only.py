@@ -22,6 +22,7 @@ from maskscore.checkpoint.weights import Layer, Weights
 from maskscore.engine.encoder import Encoder
 from maskscore.engine.selfcheck import probe_layouts
 from maskscore.ops import cuda
+from maskscore.ops.arithmetic import FP16, SPLIT_FP16
 from maskscore.ops.batch import Batch, flatten, measure
 from maskscore.ops.weights import Embeddings, Linear, Norm
 from tests.support.batches import random_layout
@@ -56,8 +57,8 @@ def pretend(architecture, loaded):
             ),
         )
     )
-    cuda.kernels = lambda: SimpleNamespace(embed=lambda *a: None, expand=lambda *a: None)
-    cuda.CudaOps.stream = lambda self: 0
+    cuda.kernels = lambda: SimpleNamespace(embed=lambda **a: None, expand=lambda **a: None)
+    cuda.current_stream = lambda device: 0
 
 
 def empty_weights(model, width, heads, vocabulary):
@@ -78,14 +79,14 @@ def empty_weights(model, width, heads, vocabulary):
     if model == "esm2-8m":
         return replace(weights, layers=[layer] * 3, first_norm=norm, dropped_id=32)
     layer = replace(layer, up=linear(2304), down=linear(width, 1152))
-    return replace(weights, layers=[layer, replace(layer, reach=64), layer], is_gated=True)
+    return replace(weights, layers=[layer, replace(layer, sliding_window=64), layer], is_gated=True)
 
 
 def forward(encoder, layout):
     shape = measure(layout)
     batch = Batch.over(torch.from_numpy(flatten(layout, shape)).to(META), layout, shape)
     for keep_logits in (False, True):
-        encoder.predict(encoder.encode(batch), batch.device.targets, keep_logits)
+        encoder.predict(encoder.encode(batch), batch.device.read_rows, keep_logits)
 
 
 def describe(name, cubin, shared):
@@ -104,15 +105,18 @@ def main(architecture):
     pretend(architecture, loaded)
     # Each takes some seconds, so the last two are built for the H100 alone.
     for model, sizes in list(SHAPES.items())[: None if architecture == 90 else 2]:
-        for dtype in (torch.float16, torch.float32):
-            encoder = Encoder(empty_weights(model, *sizes), cuda.CudaOps(META, dtype))
+        # Split fp16 has the kernels of fp32, and one more.
+        for arithmetic in (FP16, SPLIT_FP16):
+            encoder = Encoder(empty_weights(model, *sizes), cuda.CudaOps(META, arithmetic))
             for layout in probe_layouts(sizes[-1], 512):
                 forward(encoder, layout)
             probed = len(loaded)
             for lengths in ([3], [16] * 16, [17, 32], [33] * 700, [512] * 128):
                 forward(encoder, random_layout(lengths, sizes[-1]))
             for index, binary in enumerate(loaded):
-                where = dict(model=model, dtype=str(dtype), checked_at_load=index < probed)
+                where = dict(
+                    model=model, dtype=str(arithmetic.dtype), checked_at_load=index < probed
+                )
                 reports.append(describe(*binary) | where)
             loaded.clear()
     print(json.dumps(reports))

@@ -9,20 +9,23 @@ from torch import Tensor
 
 from maskscore.checkpoint.automodel import Foreign, quietly
 from maskscore.engine.batching import Budget
-from maskscore.engine.runner import Runner
+from maskscore.engine.devices.host import Device
+from maskscore.engine.methods.direct import Direct, Method
 from maskscore.errors import MaskscoreError, first_line
+from maskscore.ops.arithmetic import FP32
 from maskscore.ops.batch import Batch
-from maskscore.ops.reference import HeadResult, ReferenceOps
+from maskscore.ops.interface import HeadResult, Ops
+from maskscore.ops.reference import summarize_logits
 
 _ROWS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
 
 
-class _ForeignEncoder:
+class ForeignNetwork:
     """What it gives for each read is already the logits."""
 
-    def __init__(self, foreign: Foreign, ops: ReferenceOps) -> None:
-        self._module, self._ops = foreign.module.to(ops.device), ops
-        self.read_width = foreign.vocabulary
+    def __init__(self, foreign: Foreign, ops: Ops) -> None:
+        self._module, self.ops = foreign.module.to(ops.device), ops
+        self.vocabulary = self.read_width = foreign.vocabulary
         # BigBird leaves its sparse attention for good at the first short text.
         self._attention_type = getattr(self._module.config, "attention_type", None)
         ids = torch.arange(24, device=ops.device).view(2, -1) % (self.read_width - 1) + 1
@@ -66,7 +69,7 @@ class _ForeignEncoder:
             return self._logits(ids)[0]
 
     def encode(self, batch: Batch) -> Tensor:
-        ids = self._ops.expand(batch, batch.device.source_ids).long()
+        ids = self.ops.expand(batch, batch.device.source_ids).long()
         forward = self._with_narrow_head if self.skips_rows else self._with_whole_head
         row_starts, read_starts = batch.host.row_starts, batch.host.read_starts
         first, parts = 0, []
@@ -80,17 +83,14 @@ class _ForeignEncoder:
         return torch.cat(parts)
 
     def predict(self, reads: Tensor, targets: Tensor, keep_logits: bool) -> HeadResult:
-        result = HeadResult.of(reads, targets)
+        result = summarize_logits(reads, targets)
         return result if keep_logits else result._replace(logits=None)
 
 
-class ForeignRunner(Runner):
-    def _make_encoder(self, weights: Any) -> Any:
-        self.ops.kernels = f"transformers ({type(weights.module).__name__})"
-        return _ForeignEncoder(weights, self.ops)
-
-    def _budget(self, weights: Any) -> Budget:
-        encoder: Any = self.encoder
-        rows, with_logits = _ROWS[self.device.type], max(self.kept_logits // weights.vocabulary, 1)
-        rows = rows if encoder.skips_rows else min(rows, 4 * with_logits)
-        return Budget(rows=rows, reads=min(rows, with_logits), batches=1)
+def through_transformers(foreign: Foreign, device: Device) -> Method:
+    ops = device.make_ops(FP32)
+    ops.kernels = f"transformers ({type(foreign.module).__name__})"
+    network = ForeignNetwork(foreign, ops)
+    rows, with_logits = _ROWS[ops.device.type], max(device.kept_logits // foreign.vocabulary, 1)
+    rows = rows if network.skips_rows else min(rows, 4 * with_logits)
+    return Direct(network, device, Budget(rows=rows, reads=min(rows, with_logits)))

@@ -1,0 +1,1 @@
+"""Where work runs: transfers, turns among threads, and the size of a batch."""

@@ -1,0 +1,120 @@
+"""Devices whose work is done when a call returns."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskscore.checkpoint.weights import Weights
+from maskscore.engine.batching import Budget
+from maskscore.engine.request import Fields
+from maskscore.errors import MaskscoreError
+from maskscore.ops.arithmetic import FP32, Arithmetic
+from maskscore.ops.batch import Batch, Layout, Shape, flatten, measure
+from maskscore.ops.cpu import CpuOps, instruction_set
+from maskscore.ops.formats import FormatOps, UnpackedOps
+from maskscore.ops.interface import Ops
+from maskscore.ops.isolation import isolated
+from maskscore.ops.reference import ReferenceOps
+
+
+class Download(NamedTuple):
+    """Results on their way to the host."""
+
+    tensors: dict[str, Tensor]
+    arrival: torch.cuda.Event | None = None
+
+    def wait(self) -> Fields:
+        if self.arrival:
+            self.arrival.synchronize()
+        return {name: tensor.numpy() for name, tensor in self.tensors.items()}
+
+
+def check_not_forked(device: torch.device) -> None:
+    if device.type == "cuda" and torch.cuda._is_in_bad_fork():
+        raise MaskscoreError(
+            "This process was forked from one that had used CUDA, so it cannot use the GPU. Start "
+            "workers with multiprocessing's 'spawn' method, or load the model with device='cpu'."
+        )
+
+
+class Device:
+    """Any device of torch's, on plain torch."""
+
+    kind = "torch"  # as in the table of candidates
+    chunk_size = 1 << 13  # characters that are tokenised and planned together
+    chunks_ahead = 0  # that are started before the first is collected
+    kept_logits = 1 << 24  # at once, where a request needs them
+    base_rows = 256  # recorded at once, unless one window is longer; 0.5 MB a row for bert-base
+    probe_texts: int | None = 6  # None for all of them
+
+    def __init__(self, torch_device: torch.device) -> None:
+        self.torch_device = torch_device
+        self._lock = threading.RLock()
+
+    def supports(self, arithmetic: Arithmetic) -> bool:
+        return True
+
+    def make_ops(self, arithmetic: Arithmetic) -> Ops:
+        ops = ReferenceOps(self.torch_device, arithmetic)
+        ops.fallbacks["every op"] = "there are no kernels for it here"
+        return ops
+
+    def reference_ops(self) -> Ops:
+        """fp32 for the probe's single pass, with nothing to compile or to keep."""
+        return ReferenceOps(self.torch_device, FP32)
+
+    def budget(self, weights: Weights, arithmetic: Arithmetic) -> Budget:
+        # Enough rows to repay a pass over the weights, and few enough to stay in cache. With deltas
+        # the masked rows make a pass of their own. The head waits for many batches' reads, because
+        # its weights are the largest.
+        rows = max(torch.get_num_threads(), 2) * (1024 if arithmetic.deltas else 512)
+        rows = min(rows * max(768 // weights.width, 1), 8192)
+        return Budget(rows=rows, reads=rows // 4)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Around all work on the device. Threads take turns: one batch already fills it."""
+        check_not_forked(self.torch_device)
+        with isolated(self.torch_device), self._lock:
+            yield
+
+    def upload(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.torch_device)
+
+    def batch(self, layout: Layout[np.ndarray], shape: Shape | None = None) -> Batch:
+        """Uploads the layout, padded to `shape` if there is one."""
+        shape = shape or measure(layout)
+        return Batch.over(self.upload(flatten(layout, shape)), layout, shape)
+
+    def download(self, tensors: dict[str, Tensor]) -> Download:
+        return Download({name: tensor.cpu() for name, tensor in tensors.items()})
+
+    def release_memory(self) -> None:
+        """Called after the device ran out."""
+
+
+class CpuDevice(Device):
+    """The CPU, on the C++ kernels. Raises ImportError where they were not built."""
+
+    kind = "cpu"
+
+    def __init__(self, torch_device: torch.device) -> None:
+        super().__init__(torch_device)
+        self._formats = instruction_set()[1].formats.keys()
+
+    def supports(self, arithmetic: Arithmetic) -> bool:
+        return arithmetic == FP32 or self._formats >= {
+            arithmetic.direct,
+            *arithmetic.integer_formats,
+        }
+
+    def make_ops(self, arithmetic: Arithmetic) -> Ops:
+        return FormatOps(arithmetic) if arithmetic.direct in self._formats else CpuOps()
+
+    def reference_ops(self) -> Ops:
+        return UnpackedOps() if "fp32" in self._formats else CpuOps()

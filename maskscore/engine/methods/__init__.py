@@ -1,0 +1,1 @@
+"""Ways to compute the copies of a plan. Each runs on every device."""

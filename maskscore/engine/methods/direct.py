@@ -1,0 +1,36 @@
+"""Whole copies, each computed from scratch."""
+
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from maskscore.engine.batching import Batcher, Budget, lay_out
+from maskscore.engine.devices.host import Device
+from maskscore.engine.encoder import Network
+from maskscore.engine.plan import Plan
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network, covariant=True)
+
+
+class Direct(Generic[AnyNetwork]):
+    """Every other method starts from this one, and overrides `encode`."""
+
+    def __init__(self, network: AnyNetwork, device: Device, budget: Budget) -> None:
+        self.network, self.device, self.budget = network, device, budget
+
+    def rows(self, plan: Plan) -> np.ndarray:
+        """How many rows it computes for each copy."""
+        return np.diff(plan.row_starts)
+
+    def encode(self, plan: Plan, copies: slice, batcher: Batcher) -> Iterator[tuple[slice, Tensor]]:
+        """Batch by batch and in order: some of `copies`, and the head's input for their reads.
+
+        The schedule asks for each batch during the device's turn.
+        """
+        for part in batcher.cut(copies, plan.row_starts, plan.read_starts):
+            yield part, self.network.encode(self.device.batch(lay_out(plan, part)))
+
+
+Method = Direct[Network]

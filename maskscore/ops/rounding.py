@@ -1,0 +1,52 @@
+"""The narrow formats in plain torch: what a product's operands are rounded to."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_BLOCK = 128  # channels that are rotated together
+_HIGHEST = {"int16": 32767, "int8": 127, "int7": 63}
+_LONGEST_INT16_ROW = 46000  # so that no sum of products leaves int32
+
+# The low parts of a split are multiplied by this, and the high parts that they meet are divided.
+# That keeps both above fp16's subnormal numbers.
+SPLIT_BALANCE = 64
+
+
+def _hadamard(x: Tensor) -> Tensor:
+    """An orthogonal rotation of each block of channels, which spreads outliers over the block."""
+    matrix = torch.ones((1, 1), dtype=x.dtype, device=x.device)
+    while len(matrix) < _BLOCK:
+        matrix = torch.cat([torch.cat([matrix, matrix], 1), torch.cat([matrix, -matrix], 1)])
+    blocks = F.pad(x, (0, -x.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
+    return (blocks @ matrix).flatten(1) / _BLOCK**0.5
+
+
+def quantize(x: Tensor, integer_format: str) -> Tensor:
+    """Rotates each row, and rounds it to whole multiples of a step of its own.
+
+    `quantize(x) @ quantize(weight).T` is the integer product of csrc/cpu/product.h.
+    """
+    x = _hadamard(x)
+    step = x.abs().amax(1, keepdim=True) / _HIGHEST[integer_format]
+    if integer_format == "int16":
+        step = torch.maximum(step, x.norm(dim=1, keepdim=True) / _LONGEST_INT16_ROW)
+    return (x / step.clamp(min=1e-30)).round() * step
+
+
+def _split(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    high = x.half()
+    return ((x - high) * SPLIT_BALANCE).half(), high / SPLIT_BALANCE, high
+
+
+def split_rows(x: Tensor) -> Tensor:
+    """fp32 as fp16 parts: `split_rows(x) @ split_weight(weight).T` keeps about 22 bits.
+
+    That is low x high + high x low + high x high. The small terms are summed first.
+    """
+    return torch.cat(_split(x), 1)
+
+
+def split_weight(weight: Tensor) -> Tensor:
+    low, lowered_high, high = _split(weight)
+    return torch.cat([lowered_high, low, high], 1)

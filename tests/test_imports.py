@@ -1,0 +1,36 @@
+"""Imports point one way. Those inside functions and those for type checkers count too."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import maskscore
+
+ROOT = Path(maskscore.__file__).parent
+FILES = {
+    ".".join(["maskscore", *path.relative_to(ROOT).with_suffix("").parts]): path
+    for path in ROOT.rglob("*.py")
+    if path.name != "__init__.py"  # these only gather public names
+}
+LAYERS = ["cli", "studies", "corpus", "model", "engine", "ops", "kernels"]
+
+
+def imports(module):
+    names = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            names |= {node.module, *(f"{node.module}.{each.name}" for each in node.names)}
+        elif isinstance(node, ast.Import):
+            names |= {each.name for each in node.names}
+    return names & FILES.keys()
+
+
+def test_there_is_no_cycle():
+    assert len(list(TopologicalSorter({m: imports(m) for m in FILES}).static_order())) == len(FILES)
+
+
+def test_no_layer_imports_one_above_it():
+    for module in FILES:
+        if (layer := module.split(".")[1]) in LAYERS:
+            above = LAYERS[: LAYERS.index(layer)]
+            assert not [each for each in imports(module) if each.split(".")[1] in above], module
