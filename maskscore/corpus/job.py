@@ -4,6 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
@@ -22,18 +23,17 @@ class Job:
     sources: list[Source]
     left_out: dict[str, str]
     settings: Settings
-    kept: kept.Kept
     skips_errors: bool
+    stored_types: kept.Kept | None = None  # of the kept columns, where a folder has them
     columns: Sequence[str] = tuple(rows.FIGURES)  # of a text's row
     run: str | None = None  # as in the manifest
     is_of_format_1: bool = False
 
     @classmethod
     def of(cls, inputs: Inputs, settings: Settings, skips_errors: bool) -> "Job":
-        """Looks ahead, for the types of kept columns and for likely mistakes."""
+        """Looks ahead for likely mistakes."""
         sources = inputs.sources
         columns, wrapped = kept.names(sources, settings), []
-        types = kept.infer(columns, sources, settings)
         for source in sources[:: -(-len(sources) // _PEEKED_SOURCES)]:
             records = source.peek(settings, columns)
             if source.format == "text" and records:
@@ -47,16 +47,27 @@ class Job:
                 MaskscoreWarning,
                 stacklevel=3,
             )
-        return cls(sources, inputs.left_out, settings, types, skips_errors)
+        return cls(sources, inputs.left_out, settings, skips_errors)
+
+    @property
+    def kept_names(self) -> list[str]:
+        return kept.names(self.sources, self.settings)
+
+    @cached_property
+    def kept_types(self) -> kept.Kept:
+        """Unless they are stored, finding them may read all the inputs."""
+        if self.stored_types is not None:
+            return self.stored_types
+        return kept.infer(self.kept_names, self.sources, self.settings)
 
     @property
     def schema(self) -> pa.Schema:
-        return rows.schema(self.settings, self.kept, self.columns)
+        return rows.schema(self.settings, self.kept_types, self.columns)
 
     def pieces(self, source: Source, marks: Collection[Mark]) -> Iterator[Piece]:
         """Stops with an error at the first of the stored `marks` that the source does not meet."""
         waiting = sorted(marks, reverse=True)
-        for piece in pieces(source, self.settings, self.kept):
+        for piece in pieces(source, self.settings, self.kept_types):
             while waiting and waiting[-1].pieces == piece.mark.pieces:
                 if (mark := waiting.pop()) != piece.mark:
                     raise self._changed(source, f"it differs at or before row {mark.row}")

@@ -46,7 +46,7 @@ def _settings(model: Model, job: Job) -> dict[str, Any]:
 
 
 def _new(model: Model, job: Job) -> Manifest:
-    decisive = json.dumps([model.fingerprint, _settings(model, job), job.kept, job.columns])
+    decisive = json.dumps([model.fingerprint, _settings(model, job), job.kept_types, job.columns])
     return {
         "begun_in_format": FORMAT,
         # Shards that begin together on machines without a common lock may each write a manifest.
@@ -55,7 +55,7 @@ def _new(model: Model, job: Job) -> Manifest:
         | {"kind": "masked"},
         "settings": _settings(model, job),
         "columns": job.columns,
-        "kept": job.kept,
+        "kept": job.kept_types,
         "arithmetic": [],
         "versions": [],
         "inputs": [],
@@ -79,7 +79,7 @@ def _check(folder: Folder, stored: Manifest, model: Model, job: Job) -> None:
     defaults = _as_json(Settings())  # of settings newer than the folder
     before = defaults | stored["settings"] | {name: wanted[name] for name in free}
     folder.check_same("settings", before, wanted)
-    if added := job.kept.keys() - stored["kept"].keys():
+    if added := set(job.kept_names) - stored["kept"].keys():
         raise MaskscoreError(
             f"{folder.path} lacks the column {min(added)!r} of these inputs. Choose a new output."
         )
@@ -91,7 +91,7 @@ def _as_stored(folder: Folder, stored: Manifest, job: Job, scored: Collection[st
     return replace(
         job,
         sources=matching.with_stored_names(job.sources, folder.path, known, scored),
-        kept=stored["kept"],
+        stored_types=stored["kept"],
         columns=stored["columns"],
         run=stored["run"],
         is_of_format_1=stored["begun_in_format"] == 1,
@@ -137,12 +137,13 @@ def claim(folder: Folder, model: Model, job: Job, index: int | None, count: int)
         _check(folder, seen, model, job)
         scored = marks = State.read(folder, seen["run"]).marks
         _as_stored(folder, seen, job, scored).verify(marks)
+    first = seen or _new(model, job)  # which may read the inputs too, or refuse them
     with ExitStack() as held:
         with folder.alone(wait=True):
             stored = read(folder)
             if stored and stored != seen:
                 _check(folder, stored, model, job)
-            job = _as_stored(folder, manifest := stored or _new(model, job), job, scored)
+            job = _as_stored(folder, manifest := stored or first, job, scored)
             if manifest.get("shards") != count:
                 _check_no_other_count(folder, count)
             name = f"{'ray' if index is None else index}-of-{count}"

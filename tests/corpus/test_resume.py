@@ -12,7 +12,7 @@ import torch
 import maskscore
 from maskscore import MaskscoreError, corpus_status, score_corpus
 from maskscore.checkpoint.tokenizer import Tokenizer
-from maskscore.corpus import run, sinks
+from maskscore.corpus import kept, run, sinks
 from tests.corpus.conftest import assert_each_once, make_texts, read, write_jsonl
 from tests.support import tiny
 
@@ -220,3 +220,13 @@ def test_a_lost_or_damaged_part_is_noticed(scorer, corpus, out, small_parts):
     assert "some were deleted" in corpus_status(out).missing[0]
     score_corpus(scorer, corpus, out)
     assert_each_once(out, scorer, TEXTS)
+
+
+def test_kept_types_are_found_once(scorer, corpus, out, monkeypatch):
+    with pytest.raises(MaskscoreError, match="no column 'key'"):
+        score_corpus(scorer, corpus, out, keep="key")
+    assert not out.exists()
+    score_corpus(scorer, corpus, out, keep="id", shard="0/2")
+    monkeypatch.delattr(kept, "infer")  # which reads all of the JSON
+    score_corpus(scorer, corpus, out, keep="id")
+    assert [row["id"] for row in read(out)] == list(range(len(TEXTS)))
