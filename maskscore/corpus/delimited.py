@@ -4,12 +4,13 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice, tee
+from itertools import chain, compress, islice, tee
 from typing import Any, NamedTuple
 
 from maskscore.corpus import readers
 from maskscore.corpus.headers import HEAD_ROWS, Row, Table, find_header
 from maskscore.corpus.readers import Line
+from maskscore.corpus.settings import column_key
 from maskscore.errors import MaskscoreError
 
 FORMATS = ("csv", "tsv", "quoted-tsv", "unquoted-tsv")
@@ -44,7 +45,8 @@ def _rows(lines: Iterable[Line], **dialect: Any) -> Iterator[tuple[Row, list[Lin
             cells, fault = [], "has a stray quotation mark"
         for line in taken:
             fault = line.fault or fault
-        yield Row(cells, taken[0].number, taken[-1].number, taken[-1].share, fault), taken
+        first, last = taken[0], taken[-1]
+        yield Row(cells, first.number, last.number, last.share, fault, first.has_bom), taken
         taken = []
 
 
@@ -80,8 +82,14 @@ class _Reading(NamedTuple):
         return 0, max(widths.values(), default=0), self.header is not None
 
 
-def read_table(lines: Iterator[Line], name: str, format: str, columns: Collection[str]) -> Table:
-    """The header is a row that names one of `columns`."""
+def read_table(
+    lines: Iterator[Line],
+    name: str,
+    format: str,
+    columns: Collection[str],
+    wanted: Collection[str] | None = None,
+) -> Table:
+    """The header is a row that names one of `columns`. Only `wanted` will be read, or all."""
     csv.field_size_limit(max(csv.field_size_limit(), readers.LONGEST_LINE))
     first, readings = _first_lines(lines), []
     quoting = csv.QUOTE_NONE if format == "unquoted-tsv" else csv.QUOTE_MINIMAL
@@ -103,7 +111,9 @@ def read_table(lines: Iterator[Line], name: str, format: str, columns: Collectio
     # A space after a separator is layout if the header has one too.
     dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in written}
     if separator in _OFTEN_UNQUOTED and format in ("csv", "tsv"):
-        return Table(name, head, header, _Quoting(name, header, written, dialect).rows(body))
+        return Table(
+            name, head, header, _Quoting(name, header, written, dialect, wanted).rows(body)
+        )
     rows = _rows(body, quoting=quoting, strict=True, **dialect)
     return Table(name, head, header, (row for row, _ in rows))
 
@@ -116,7 +126,15 @@ class _Quoting:
     would put one, or a quoted cell would swallow the cells of other rows.
     """
 
-    def __init__(self, name: str, header: Row, written: str, dialect: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        header: Row,
+        written: str,
+        dialect: dict[str, Any],
+        wanted: Collection[str] | None,
+    ) -> None:
+        self._is_read = [wanted is None or column_key(cell) in wanted for cell in header.cells]
         self._name, self._header, self._dialect = name, header, dialect
         self._separator = separator = dialect["delimiter"]
         space = " *+" if dialect["skipinitialspace"] else ""
@@ -168,7 +186,7 @@ class _Quoting:
         signs: Counter[str] = Counter()
         first = {"quoted": self._header.line} if self._is_header_quoted else {}  # each sign's line
         is_like_excel = not has_bare_comma  # which quotes a cell if it has a comma or a line break
-        length = 0
+        length, matters = 0, False
         for row, taken in islice(_rows(lines, strict=True, **self._dialect), _LOOKED_AT_ROWS):
             text = "".join(line.text for line in taken)
             if sign := self._sign(row, taken):
@@ -177,6 +195,9 @@ class _Quoting:
             parts = text.split('"')
             is_like_excel &= "," not in "".join(parts[::2])
             is_like_excel &= all("," in part or "\n" in part for part in parts[1::2])
+            matters |= any(
+                '"' in cell for cell in compress(text.split(self._separator), self._is_read)
+            )
             length += len(text)
             if signs["plain"] + signs["quoted"] >= _ENOUGH_SIGNS or length > _LOOKED_AT_CHARACTERS:
                 break
@@ -187,7 +208,7 @@ class _Quoting:
             )
         if "plain" in first or "quoted" in first:
             return "quoted" in first
-        if is_like_excel and signs["either"] >= _ENOUGH_COMMAS:
+        if is_like_excel and (signs["either"] >= _ENOUGH_COMMAS or not matters):
             return True
         raise MaskscoreError(
             f"{self._name}, line {first['either']}, has a cell in quotation marks, and nothing "

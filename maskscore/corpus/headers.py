@@ -17,6 +17,7 @@ class Row(NamedTuple):
     last_line: int
     share: float
     fault: str | None = None
+    has_bom: bool = False
 
     @property
     def width(self) -> int:
@@ -31,10 +32,15 @@ class Row(NamedTuple):
 
 
 def find_header(head: Sequence[Row], columns: Collection[str]) -> int | None:
-    """The first row that names one of `columns`, if all above it are narrower, as titles are."""
+    """The first row that names one of `columns`, if all above it are titles.
+
+    A title is narrower than that row. Unless it is one cell, it is also narrower than most rows
+    from there on, since a row of data can be wider than its header by a note at its side.
+    """
     widest = 0
     for index, row in enumerate(head):
-        if row.width > widest and row.names(columns):
+        usual = median_low(each.width for each in head[index:])
+        if widest < min(row.width, max(usual, 2)) and row.names(columns):
             below = head[index + 1 : index + 2]
             # A title may be no more than the column's name.
             if row.width > 1 or not any(r.width > 1 and r.names(columns) for r in below):
@@ -56,7 +62,7 @@ class Table:
         header, width, row = self.header.cells, self.header.width, 0
         keys = sorted(map(column_key, header[:width]))
         found = places(self.name, header, wanted)
-        for cells, first, last, share, fault in self.rows:
+        for cells, first, last, share, fault, has_bom in self.rows:
             if not fault and not any(map(str.strip, cells)):
                 continue
             if len(cells) < width or any(map(str.strip, cells[len(header) :])):
@@ -64,7 +70,8 @@ class Table:
             if fault:
                 fault += f", and runs to line {last}" if last > first else ""
                 yield Record(row, first, share, {}, fault)
-            elif width > 1 and _is_header(cells[:width], keys):  # of the next of joined tables
+            # The header of the next of joined tables. One word alone may be a text.
+            elif (width > 1 or has_bom) and _is_header(cells[:width], keys):
                 found = places(self.name, cells, wanted)
                 continue
             else:
@@ -77,8 +84,8 @@ class Table:
         usual = median_low(row.width for row in self.head)
         header = next(row for row in self.head if row.width >= usual)
         hint = ""
-        if lower := next((row for row in self.head if row.names([column])), None):
-            above = next(row for row in self.head if row.width >= lower.width)
+        if lower := next((row for row in self.head[1:] if row.names([column])), None):
+            above = max(self.head[: self.head.index(lower)], key=lambda row: row.width)
             hint = (
                 f" If the header is line {lower.line}, delete line {above.line}, which is too wide "
                 "to be a title."

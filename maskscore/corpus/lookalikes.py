@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from maskscore.corpus.readers import Line
 from maskscore.corpus.settings import column_key
@@ -15,16 +15,23 @@ _JSON = re.compile(r'\[\s*\{\s*"|\{\s*\n\s*"[^"\n]*"\s*:')
 _FASTA = re.compile(r">.*\n(?:[A-Z*-]{5,}|[a-z*-]{30,})\s*$", re.M)
 
 
-def only_plain(lines: Iterator[Line], name: str, column: str) -> Iterator[Line]:
+def text_or_tsv(lines: Iterator[Line], name: str, column: str) -> tuple[str, Iterator[Line]]:
+    """The format, and the lines again. Excel saves a table with tabs as .txt."""
     head = list(islice(lines, _LOOKED_AT_LINES))
     texts = [line.text.rstrip("\n") for line in head if line.text.strip()]
+    if _is_tabbed(texts) and any(_is_header(text, "\t", column) for text in texts):
+        return "tsv", chain(head, lines)
     if texts and (format := _format_of(texts, column)):
         raise MaskscoreError(
             f"{name} would be read as plain text, but looks like {format}. Set --format {format}, "
             "or --format text."
         )
-    yield from head
-    yield from lines
+    return "text", chain(head, lines)
+
+
+def _is_tabbed(lines: list[str]) -> bool:
+    """Tabs that only indent do not make a table."""
+    return sum("\t" in line.strip() for line in lines) > max(1, len(lines) / 2)
 
 
 def _format_of(lines: list[str], column: str) -> str | None:
@@ -34,9 +41,7 @@ def _format_of(lines: list[str], column: str) -> str | None:
             return "jsonl"
     if _FASTA.match(beginning):
         return "fasta"
-    # Tabs that only indent do not make a table.
-    is_tabbed = sum("\t" in line.strip() for line in lines) > max(1, len(lines) / 2)
-    if is_tabbed and len({line.count("\t") for line in lines}) == 1:
+    if _is_tabbed(lines) and len({line.count("\t") for line in lines}) == 1:
         return "tsv"
     for line in lines:
         if "\t" in line.strip() and _is_header(line, "\t", column):

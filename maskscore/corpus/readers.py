@@ -19,6 +19,7 @@ class Line(NamedTuple):
     number: int  # from 1
     share: float  # of the file, that has been read
     fault: str | None
+    has_bom: bool  # so another of several joined files begins here
 
 
 class TextFile:
@@ -46,8 +47,7 @@ class TextFile:
                 while (rest := self.text.readline(1 << 20)) and rest[-1] != "\n":
                     continue
                 text, fault = "?\n", f"is over {LONGEST_LINE:,} characters long"
-            # Each of several joined files may begin with a BOM.
-            yield Line(text.lstrip(BOM), number, self.share, fault)
+            yield Line(text.lstrip(BOM), number, self.share, fault, text.startswith(BOM))
 
 
 def _undecodable(encoding: str) -> str:

@@ -17,7 +17,7 @@ from maskscore.corpus import columnar, delimited, json_files, readers, workbooks
 from maskscore.corpus.files import File
 from maskscore.corpus.headers import Table
 from maskscore.corpus.listing import Listing
-from maskscore.corpus.lookalikes import only_plain
+from maskscore.corpus.lookalikes import text_or_tsv
 from maskscore.corpus.records import Record
 from maskscore.corpus.settings import Settings, column_key
 from maskscore.errors import MaskscoreError
@@ -73,14 +73,23 @@ class Source:
             yield from json_files.records(file, settings.encoding, wanted)
         elif self.format == "fasta":
             yield from readers.fasta(readers.read_lines(file, settings.encoding), wanted[0])
-        elif self.format == "text":
-            lines = readers.read_lines(file, settings.encoding)
-            lines = lines if settings.format else only_plain(lines, self.name, wanted[0])
-            by_line = settings.split in (None, "line")
-            yield from (readers.text_lines if by_line else readers.whole_text)(lines, wanted[0])
-        else:
+        elif self.format == "xlsx":
             with self._table(file, settings, wanted[:1]) as table:
                 yield from table.records(wanted)
+        else:
+            with readers.open_text(file, settings.encoding) as text:
+                yield from self._from_lines(text.lines(), settings, wanted)
+
+    def _from_lines(
+        self, lines: Iterator[readers.Line], settings: Settings, wanted: list[str]
+    ) -> Iterator[Record]:
+        if self.format == "text" and not settings.format:
+            self.format, lines = text_or_tsv(lines, self.name, wanted[0])
+        if self.format != "text":
+            table = delimited.read_table(lines, self.name, self.format, wanted[:1], wanted)
+            return table.records(wanted)
+        by_line = settings.split in (None, "line")
+        return (readers.text_lines if by_line else readers.whole_text)(lines, wanted[0])
 
     @contextmanager
     def _table(self, file: File, settings: Settings, columns: Collection[str]) -> Iterator[Table]:

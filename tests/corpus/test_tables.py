@@ -26,6 +26,7 @@ def texts(path, content=None, **reading):
         ",type,sentence\n0,text,A dog ran.\n1,audio,Birds sing.\n",
         "My title,,\nid,type,sentence\n1,text,A dog ran.\n2,audio,Birds sing.\n",
         "id\tsentence\n1\tImages, text, and sound\n2\tBirds, cats, dogs\n",
+        "type,sentence,\nimage,The cat sat.,\ntext,A dog ran.,check\naudio,Birds sing.,\n",
         "word\ncat\ntext\nBirds\n",
     ],
 )
@@ -45,6 +46,11 @@ def test_a_data_row_is_never_the_header(tmp_path, content):
         ("a.csv", "Text,,\n,,\nid,text,n\n1,one,1\n2,two,2\n"),
         ("a.csv", "sep=;\nid;text\n1;one\n2;two\n"),
         ("a.csv", "\ufeffid,text\n1,one\n\ufefftext,id\ntwo,2\n"),
+        ("a.csv", "\ufefftext\none\n\ufefftext\ntwo\n"),
+        ("a.csv", "A title,\ntext,notes\none,\ntwo,\n"),
+        ("a.tsv", 'author\ttext\n"Ray, Zo"\tone\nLi\ttwo\n'),
+        ("a.txt", "Item id\tText\r\n1\tone\r\n2\ttwo\r\n"),
+        ("a.txt", "A title\n\nItem id\tText\n1\tone\n2\ttwo\n"),
         ("a.txt", "\ufeffone\n\ufeff\n\ufefftwo\n"),
         ("a.jsonl", '\ufeff{"text": "one"}\n\ufeff\n\ufeff{"text": "two"}\n'),
     ],
@@ -55,6 +61,10 @@ def test_headers_titles_and_joined_files(tmp_path, name, content):
 
 def test_one_column_keeps_other_separators(tmp_path):
     assert texts(tmp_path / "a.csv", "text\na; b\nc; d\n") == ["a; b", "c; d"]
+
+
+def test_a_list_of_words_may_hold_its_own_header(tmp_path):
+    assert texts(tmp_path / "a.csv", "text\ncat\ntext\n") == ["cat", "text"]
 
 
 def test_plain_tsv_keeps_its_rows_and_its_marks(tmp_path):
@@ -72,6 +82,13 @@ def test_what_both_readings_fit_is_refused(tmp_path):
     assert texts(path, format="unquoted-tsv")[1] == '"Yes, sir."'
     with pytest.raises(MaskscoreError, match=r"in line 2, and a stray one in line 3"):
         texts(path, 'id\ttext\n1\t"A ""b"""\n2\t"Yes," he said.\n')
+
+
+def test_marks_in_a_kept_column_are_as_ambiguous(rows_of, tmp_path):
+    (path := tmp_path / "a.txt").write_text('id\ttitle\ttext\n1\t"Go, Moses"\t a\n')
+    assert [(row["id"], row["text"]) for row in rows_of(path, keep="id")] == [("1", " a")]
+    with pytest.raises(MaskscoreError, match="nothing shows whose they are"):
+        rows_of(path, keep="title")
 
 
 def test_excel_is_known_by_its_commas(tmp_path):
@@ -120,8 +137,7 @@ def test_tsv_is_read_right_or_refused(tmp_path_factory, written, style, header):
 @pytest.mark.parametrize(
     ("content", "format"),
     [
-        ("Item id\tText\n1\tThe cat sat.\n", "tsv"),
-        ("A title\n\nItem id\tText\n1\tThe cat sat.\n", "tsv"),
+        ("Some prose.\nMore prose.\nItem id\tText\n1\tThe cat sat.\n", "tsv"),
         ("Item id\tThe sentence\n1\tThe cat sat.\n", "tsv"),
         ("Item id;text\n1;The cat sat.\n", "csv"),
         ('[\n  {"text": "The cat sat."}\n]', "jsonl"),
