@@ -38,6 +38,9 @@ def test_a_killed_worker_is_replaced(folder, tmp_path, monkeypatch):
 DOOMED = """
 import sys, time, warnings
 import maskscore, ray
+from maskscore.corpus import on_ray
+
+on_ray._RESTARTS = 1  # each new worker takes seconds to import torch
 
 class Doomed(maskscore.Model):
     def __reduce__(self):  # as if every worker ran out of memory while it loaded the model
@@ -73,8 +76,8 @@ def test_a_full_cluster_and_a_worker_that_always_dies_are_reported(folder, tmp_p
     corpus, deaths = write_jsonl(tmp_path / "a.jsonl", make_texts(5)), tmp_path / "deaths"
     command = [sys.executable, "-c", DOOMED, folder, corpus, tmp_path / "out", deaths]
     printed = subprocess.check_output(command, text=True, timeout=600)
-    assert "no room" in printed and "died more than 3 times" in printed
-    assert deaths.read_text() == "xxxx"
+    assert "no room" in printed and "died more than 1 times" in printed
+    assert deaths.read_text() == "xx"
 
 
 @pytest.mark.parametrize("device", ["cuda:1", 2, torch.device("cuda", 10)], ids=str)
