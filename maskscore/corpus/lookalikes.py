@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from maskscore.corpus.readers import Line
 from maskscore.corpus.settings import column_key
-from maskscore.errors import MaskscoreError
+from maskscore.errors import MaskscoreError, MissingColumn
 
 _LOOKED_AT_LINES = 10
 _JSON = re.compile(r'\[\s*\{\s*"|\{\s*\n\s*"[^"\n]*"\s*:')
@@ -22,7 +22,8 @@ def text_or_tsv(lines: Iterator[Line], name: str, column: str) -> tuple[str, Ite
     if _is_tabbed(texts) and any(_is_header(text, "\t", column) for text in texts):
         return "tsv", chain(head, lines)
     if texts and (format := _format_of(texts, column)):
-        raise MaskscoreError(
+        # A caller that tries other text columns may yet find this table's.
+        raise (MissingColumn if format == "tsv" else MaskscoreError)(
             f"{name} would be read as plain text, but looks like {format}. Set --format {format}, "
             "or --format text."
         )

@@ -39,6 +39,11 @@ def test_crows_pairs_scores_the_shared_tokens(model, tmp_path):
     assert whole.as_py() == pytest.approx(model.score("to in").pll / 2, abs=1e-4)
 
 
+def test_a_published_layout_is_found_in_excels_txt(model, tmp_path):
+    (path := tmp_path / "crows.txt").write_text("sent_more\tsent_less\nto in\tin to\n")
+    assert studies.pairs(model, path).scores["second"].to_pylist() == ["in to"]
+
+
 def test_any_table_from_the_command_line(cli, folder, tmp_path):
     (path := tmp_path / "mine.csv").write_bytes(
         b"\xef\xbb\xbfMy pairs\r\nKind;Good;Bad\r\nx;a;b\r\n;;\r\ny;b;a\r\n"
