@@ -29,7 +29,7 @@ def is_one_file(path: Path) -> bool:
         return False
     if path.suffix.lower() in _OTHER_FILES:
         raise MaskscoreError(
-            f"Cannot write {path}. Name a folder, or end in {', '.join(SUFFIXES)}."
+            f"{path} cannot be an output. Name a folder, or end in {', '.join(SUFFIXES)}."
         )
     return path.suffix.lower() in SUFFIXES
 

@@ -16,11 +16,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from maskscore.corpus.uris import shown
 from maskscore.errors import MaskscoreError, first_line
 
 FORMAT = 2
 MANIFEST, STUDY_RECORD = "_manifest.json", "_study.json"
 _NO_PATH = re.compile(r"-$|[a-z][a-z0-9+]+:/")  # pathlib leaves one slash of a URI's two
+_UNDECODED = re.compile(r"[\udc80-\udcff]")  # how Python holds a name's bytes that are not UTF-8
 
 
 def local_path(output: str | os.PathLike) -> Path:
@@ -28,7 +30,13 @@ def local_path(output: str | os.PathLike) -> Path:
         raise MaskscoreError(
             "The output needs locks and renames, so it cannot be a URI or a stream. Use a path."
         )
-    return Path(output).expanduser().absolute()
+    path = Path(output).expanduser().absolute()
+    if _UNDECODED.search(str(path)):
+        raise MaskscoreError(
+            f"The path {shown(str(path))} is not UTF-8, which Arrow needs. Rename it, or choose "
+            "another output."
+        )
+    return path
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,12 @@ FORMAT_1 = Path(__file__).parents[1] / "data" / "corpus-format-1"
 
 def records(*texts):
     return [{"text": text, "id": index} for index, text in enumerate(texts)]
+
+
+def test_a_latin_1_output_is_refused_before_any_work(scorer, tmp_path):
+    with pytest.raises(maskscore.MaskscoreError, match=r"caf\\xe9/out is not UTF-8"):
+        maskscore.score_corpus(scorer, records("a"), tmp_path / os.fsdecode(b"caf\xe9/out"))
+    assert not any(tmp_path.iterdir())
 
 
 def test_rows_and_figures_are_those_of_score(scorer, tmp_path):
