@@ -1,4 +1,4 @@
-"""Builds the extension with CMake. Where that fails, the package installs on its torch twins."""
+"""Builds the extension with CMake. Where that fails, the package installs on plain torch."""
 
 import os
 import subprocess

@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     add("--device", help="cpu or cuda. Default: a GPU if there is one.")
     add("--seeded", action="store_true", help="Seeded weights, in place of any download.")
     add("--prose", type=Path, help="A novel as plain text. Default: a built-in page.")
+    add("--articles", type=Path, help="Articles as JSON Lines, each with a `text`.")
     add("--blimp", type=Path, help="A folder of BLiMP's .jsonl files.")
     add("--crows", type=Path, help="CrowS-Pairs' .csv file.")
     add("--protein", type=Path, help="A folder with one .fasta file, and a .csv of its mutants.")

@@ -52,3 +52,36 @@ def enough(tokenizer, texts, tokens):
 def protein(config):
     (path,) = required(config, "protein").glob("*.fasta")
     return "".join(path.read_text().splitlines()[1:])
+
+
+def odd_texts(prose):
+    """Rare words with numbers and stray marks, on which models are least steady."""
+    draw, words = random.Random(0), sorted(set(re.findall(r"[A-Za-z]{3,}", prose)))
+    shapes = ["{A}!", "{A}?", "{A}s!", "{A} {b}.", "{U}", "{b}-{a}", "“{A}!”", "{A}, {n}."]
+    shapes += ["{r}!", "{R}s!", "({a})", "{n} {b}s", "{A}: {b}…", "{A} {b} {r}"]
+    texts = ["Quokkas!"]
+    for _ in range(10_000):
+        a, b = draw.sample(words, 2)
+        blend = a[: len(a) // 2 + 1] + b[len(b) // 2 :]
+        parts = dict(a=a, b=b, A=a.title(), U=a.upper(), r=blend, R=blend.title())
+        texts.append(draw.choice(shapes).format(**parts, n=draw.randrange(3000)))
+    return list(dict.fromkeys(texts))
+
+
+def odd_peptides():
+    draw = random.Random(0)
+    letters = "ACDEFGHIKLMNPQRSTVWYXBUZ"
+    return ["".join(draw.choices(letters, k=draw.randint(1, 8))) for _ in range(3000)]
+
+
+def assay(config):
+    (path,) = required(config, "protein").glob("*.csv")
+    return path
+
+
+def articles(config, count=24):
+    """Stretches of 900 words, taken from each long article in turn."""
+    lines = required(config, "articles").read_text("utf-8-sig").splitlines()
+    texts = shuffled([json.loads(line)["text"].split() for line in lines if line])
+    parts = (words[at : at + 900] for at in range(0, 9000, 900) for words in texts)
+    return [" ".join(part) for part in parts if len(part) == 900][:count]

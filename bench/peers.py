@@ -8,6 +8,7 @@ import sys
 import tempfile
 from functools import lru_cache, partial
 from pathlib import Path
+from time import perf_counter
 from timeit import repeat, timeit
 
 import numpy as np
@@ -37,7 +38,8 @@ class MaskedRow(torch.nn.Module):
 
     def forward(self, ids, positions, targets):
         hidden = self.body(input_ids=ids).last_hidden_state
-        masked = hidden.gather(1, positions[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
+        positions = positions.view(ids.shape[0], -1, 1)  # a copy may have several masks
+        masked = hidden.gather(1, positions.expand(-1, -1, hidden.shape[2])).flatten(0, 1)
         return self.head(masked).float().log_softmax(1).gather(1, targets[:, None])[:, 0]
 
 
@@ -99,7 +101,7 @@ def openvino_model(checkpoint):
         return openvino.convert_model(module(checkpoint), example_input=example(256, 2))
 
 
-def in_openvino(checkpoint, length, sizes, *, dtype):
+def in_openvino(checkpoint, length, sizes, *, dtype, masks=1):
     """With static shapes, and both as one stream and as a stream for each core."""
     openvino = pytest.importorskip("openvino")
     threads = torch.get_num_threads()
@@ -109,15 +111,15 @@ def in_openvino(checkpoint, length, sizes, *, dtype):
         queue.set_callback(
             lambda done, i: results.update({i: done.get_output_tensor().data.copy()})
         )
-        for index, batch in enumerate(copies.batches(size)):
-            queue.start_async(batch, index)
+        for index, (ids, positions, targets) in enumerate(copies.batches(size)):
+            queue.start_async([ids, positions.ravel(), targets.ravel()], index)
         queue.wait_all()
         return np.concatenate([results[index] for index in sorted(results)])
 
     for streams in {1, min(threads, max(sizes))}:
         for size in dict.fromkeys(max(size // streams, 1) for size in sizes):
             model = openvino_model(checkpoint).clone()
-            model.reshape({0: [size, length], 1: [size], 2: [size]})
+            model.reshape({0: [size, length], 1: [size * masks], 2: [size * masks]})
             settings = {
                 "INFERENCE_PRECISION_HINT": dtype,
                 "NUM_STREAMS": streams,
@@ -175,6 +177,12 @@ RIVALS = {
     "cpu": ("OpenVINO fp32", "OpenVINO bf16"),
     "cuda": ("torch.compile fp16", "transformers fp16"),
 }
+
+
+def timed(run):
+    start = perf_counter()
+    found = run()
+    return perf_counter() - start, found
 
 
 def fastest(settings, copies):

@@ -13,7 +13,7 @@ import maskscore
 from bench.peers import MaskedRow
 from maskscore.benchmark.accuracy import summarize
 from maskscore.checkpoint.sources import find_source
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import PROMISES
 from tests.support import oracle
 
 _BATCH_ROWS = 2048
@@ -53,13 +53,22 @@ class Checkpoint:
             made[text] = [(*copy, target) for copy, target in zip(copies, ids, strict=True)]
         copies = [made[text][i - starts[text]] for i, text in zip(chosen, owners, strict=True)]
 
+        return self._cached((transformers.__version__, copies), lambda: self._predict(copies))
+
+    def own_scores(self, precision, verb, *arguments):
+        """From a precision that other cases tie to transformers, in a fraction of the time."""
+        return self._cached(
+            (precision, verb, arguments),
+            lambda: joined(getattr(self.load(precision), verb)(*arguments)),
+        )
+
+    def _cached(self, inputs, compute):
         # Seeded weights have no commit to tell one version of them from another.
         if self._stored.commit is None:
-            return self._predict(copies)
-        digest = hashlib.sha256(repr((self._stored, transformers.__version__, copies)).encode())
-        key = f"maskscore/{digest.hexdigest()}"
+            return compute()
+        key = f"maskscore/{hashlib.sha256(repr((self._stored, inputs)).encode()).hexdigest()}"
         if (found := self._cache.get(key, None)) is None:
-            self._cache.set(key, found := self._predict(copies).tolist())
+            self._cache.set(key, found := compute().tolist())
         return np.array(found)
 
     @torch.no_grad()

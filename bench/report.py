@@ -10,12 +10,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from bench.scatter import Series, scatter_chart
 from maskscore.benchmark.chart import Bar, bar_chart, figure
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import PROMISES, WHOLE_COPIES
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
-PAGES = ("README.md", "docs/speed.md", "docs/accuracy.md", "docs/pairs.md", "docs/echoes.md")
+PAGES = (
+    "README.md",
+    "docs/speed.md",
+    "docs/accuracy.md",
+    "docs/draft.md",
+    "docs/pairs.md",
+    "docs/echoes.md",
+)
 LIKE_BERT = ("roberta-base", "xlm-roberta-base", "bert-mini")
 Case = dict[str, Any]
 
@@ -209,6 +219,135 @@ def accuracy_tables(cases: list[Case]) -> dict[str, str]:
     }
 
 
+def error_table(cases: list[Case], digits: int) -> str:
+    return table(
+        ["Checkpoint", "Mean", "99th percentile", "Maximum"],
+        (
+            [
+                c["name"],
+                *(f"{c['errors'][k]:.{digits}f}" for k in ("mean", "percentile_99", "maximum")),
+            ]
+            for c in cases
+        ),
+    )
+
+
+def tail_tables(cases: list[Case]) -> dict[str, str]:
+    (long,) = (case["errors"] for case in where(cases, group="long window"))
+    return {
+        "tails": error_table(where(cases, group="tails"), digits=4),
+        "long window": f"In a window of 256, the worst of {long['tokens']} tokens is "
+        f"{long['maximum']:.4f} from fp32 transformers.",
+    }
+
+
+def simulated_tables(cases: list[Case]) -> dict[str, str]:
+    return {"simulated": error_table(cases, digits=6)}
+
+
+def draft_runs(cases: list[Case]) -> dict[tuple[str, int], dict[str, Case]]:
+    """For each model and length, its entrants."""
+    runs: dict[tuple[str, int], dict[str, Case]] = {}
+    for case in where(cases, group="speed"):
+        runs.setdefault((case["name"], case["length"]), {})[case["entrant"]] = case
+    return runs
+
+
+def draft_speed_row(name: str, length: int, run: dict[str, Case]) -> list[str]:
+    ours, whole, strided = speed(run["draft"]), speed(run["OpenVINO fp32"]), ""
+    if "strided" in run:
+        points = np.log(sorted((s["mean"], s["speed"]) for s in run["strided"]["strides"]))
+        rival = np.exp(np.interp(np.log(run["draft"]["errors"]["mean"]), *points.T))
+        strided = f"{figure(rival)}, **{ours / rival:.1f}x**"
+    return [
+        f"{name}, length {length}",
+        figure(ours),
+        f"{figure(whole)}, **{ours / whole:.1f}x**",
+        strided,
+    ]
+
+
+def draft_tables(cases: list[Case]) -> dict[str, str]:
+    def errors(case: Case) -> str:
+        return "{mean:.3f}, {percentile_99:.2f}, {bias:+.3f}".format(**case["errors"])
+
+    runs, (audit,), (mutants,) = (
+        draft_runs(cases),
+        *(where(cases, group=g) for g in ("audit", "mutants")),
+    )
+    by_model = table(
+        [
+            "Model",
+            "Rank correlation of the passages' means",
+            "Pseudo-perplexity at `standard`",
+            "At `draft`",
+            "With its bias taken off",
+        ],
+        (
+            [
+                name,
+                f"{m['spearman']:.4f}",
+                *(f"{m[k]:.2f}" for k in ("standard", "draft", "corrected")),
+            ]
+            for name, m in audit["models"].items()
+        ),
+    )
+    agreement = table(
+        ["", "At `standard`", "At `draft`", "In both"],
+        (
+            [title, *(audit[key][k] for k in ("standard", "draft", "both"))]
+            for title, key in (
+                ("Words found better or worse", "findings"),
+                ("Best passages", "best"),
+            )
+        ),
+    )
+    scan = (
+        "On the BLAT_ECOLX mutation scan with ESM-2 8M, Spearman's correlation is {draft:.4f} at "
+        "`draft` and {exact:.4f} at `exact`.".format(**mutants)
+    )
+    return {
+        "draft speed": table(
+            [
+                "Model",
+                "`draft`",
+                "OpenVINO fp32, and the ratio",
+                "Strided at the same error, and the ratio",
+            ],
+            (draft_speed_row(*key, run) for key, run in runs.items()),
+        ),
+        "strided": table(
+            ["Length", "Stride", "Tokens a second", "Mean error", "Bias"],
+            (
+                [
+                    c["length"],
+                    s["stride"],
+                    figure(s["speed"]),
+                    f"{s['mean']:.3f}",
+                    f"{s['bias']:+.3f}",
+                ]
+                for c in where(cases, entrant="strided")
+                for s in c["strides"]
+            ),
+        ),
+        "draft errors": pivot(
+            where(cases, group="prose") + where(cases, group="protein"),
+            "Checkpoint",
+            "{name}",
+            "Length {length}",
+            errors,
+        ),
+        "draft hard": pivot(
+            where(cases, group="code") + where(cases, group="table"),
+            "Checkpoint",
+            "{name}",
+            "{group}",
+            errors,
+        ),
+        "draft conclusions": f"{by_model}\n\n{agreement}\n\n{scan}",
+    }
+
+
 def published_tables(cases: list[Case]) -> dict[str, str]:
     shown = [case | {"column": "Published", "found": case["published"]} for case in cases]
     shown += [case | {"column": f"`{case['precision']}`"} for case in cases]
@@ -244,6 +383,9 @@ TABLES = {
     "kernels": kernel_tables,
     "footprint": footprint_tables,
     "accuracy": accuracy_tables,
+    "tails": tail_tables,
+    "simulated": simulated_tables,
+    "draft": draft_tables,
 }
 
 
@@ -256,8 +398,26 @@ def chart(cases: list[Case], machine: dict[str, Any]) -> str:
     return bar_chart("Scored tokens a second", {heading: bars})
 
 
+def tradeoff_chart(peers: list[Case], drafts: list[Case]) -> str:
+    """Each speed is a ratio to OpenVINO fp32 in its own run."""
+    panels, base = {}, where(peers, name="bert-base")
+    for length in (128, 512):
+        (rival,), series = where(base, length=length, entrant="OpenVINO fp32"), []
+        for entrant in ("OpenVINO fp32", "OpenVINO bf16", *WHOLE_COPIES):
+            (case,) = where(base, length=length, entrant=entrant)
+            point = mean_error(where(base, entrant=entrant)), speed(case) / speed(rival)
+            series.append(Series(entrant, [point], entrant in PROMISES))
+        run = draft_runs(drafts)["bert-base", length]
+        unit, ours = speed(run["OpenVINO fp32"]), run["draft"]
+        strides = [(each["mean"], each["speed"] / unit) for each in run["strided"]["strides"]]
+        series.append(Series("strided OpenVINO bf16", strides, False))
+        series.append(Series("draft", [(ours["errors"]["mean"], speed(ours) / unit)], True))
+        panels[f"Length {length}"] = series
+    return scatter_chart("bert-base on two Zen 5 cores: speed over OpenVINO fp32", panels)
+
+
 def render(folder: Path) -> dict[Path, str]:
-    """Each page with its marked parts written anew, and the chart."""
+    """Each page with its marked parts written anew, and the charts."""
     saved = {topic: json.loads((folder / f"{topic}.json").read_bytes()) for topic in TABLES}
     parts = {k: v for t, make in TABLES.items() for k, v in make(read_cases(saved[t])).items()}
     machine = saved["peers"]["machine_info"]
@@ -273,7 +433,11 @@ def render(folder: Path) -> dict[Path, str]:
         )
 
     pages = {ROOT / page: fill(ROOT / page) for page in PAGES}
-    return pages | {ROOT / "docs" / "speed.svg": chart(read_cases(saved["peers"]), machine)}
+    peers, drafts = read_cases(saved["peers"]), read_cases(saved["draft"])
+    return pages | {
+        ROOT / "docs" / "speed.svg": chart(peers, machine),
+        ROOT / "docs" / "tradeoff.svg": tradeoff_chart(peers, drafts),
+    }
 
 
 if __name__ == "__main__":

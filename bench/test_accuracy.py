@@ -7,13 +7,13 @@ from bench import corpora
 from bench.conftest import HUB_NAMES
 from bench.reference import joined, record_errors
 from maskscore.benchmark.texts import cut
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import PROMISES, WHOLE_COPIES
 
 pytestmark = [
     pytest.mark.parametrize("name", HUB_NAMES, scope="module"),
     pytest.mark.skipif("config.option.seeded", reason="seeded weights say nothing of a promise"),
 ]
-every_precision = pytest.mark.parametrize("precision", PROMISES)
+every_precision = pytest.mark.parametrize("precision", WHOLE_COPIES)
 BLIMP_PAIRS = 600
 
 
@@ -26,7 +26,8 @@ def errors_on(benchmark, checkpoints, request, name, precision):
     def errors_on(title, texts, masking="token", spans=None, keep=lambda score: ...):
         """`keep` picks the tokens of a text's score that count."""
         model, benchmark.group = checkpoint.load(precision), title
-        scores = benchmark.pedantic(model.score, [texts], {"masking": masking, "spans": spans})
+        options = {"masking": masking, "spans": spans, "window": 512}
+        scores = benchmark.pedantic(model.score, [texts], options)
         starts = np.cumsum([0, *map(len, checkpoint.tokenizer.encode(texts[:-1]))])
         chosen = [at + s.positions[keep(s)] for at, s in zip(starts, scores, strict=True)]
         errors = np.concatenate([score.logprobs[keep(score)] for score in scores])

@@ -14,6 +14,7 @@ import maskscore
 from bench import corpora
 from bench.reference import check_sample, joined
 from maskscore.benchmark.shapes import ModelShape, write_checkpoint
+from maskscore.benchmark.texts import cut
 from maskscore.engine.batching import Budget
 from maskscore.engine.devices.cuda import CudaDevice
 from maskscore.ops.interface import HeadResult
@@ -42,6 +43,21 @@ def test_beside_score(benchmark, checkpoints, prose, tmp_path, name, interface):
     benchmark.extra_info["tokens"] = len(logprobs)
     chosen = np.random.default_rng(0).permutation(len(logprobs))[:100]
     check_sample(benchmark, logprobs[chosen] - checkpoint.expected(texts, chosen), "standard")
+
+
+@pytest.mark.parametrize("interface", ["model.score", "score_corpus"])
+def test_draft_beside_score(benchmark, checkpoints, prose, tmp_path, interface):
+    checkpoint, benchmark.group = checkpoints("bert-base"), "beside"
+    model, outputs = checkpoint.load("draft"), (tmp_path / str(n) for n in count())
+    texts = cut(checkpoint.tokenizer, prose, 128, 12)
+    path = write_lines(tmp_path / "corpus.txt", texts)
+    expected = model.score(texts).pll.sum()
+    runs = {
+        "model.score": lambda: model.score(texts).pll.sum(),
+        "score_corpus": lambda: maskscore.score_corpus(model, path, next(outputs), tokens=True).pll,
+    }
+    assert benchmark.pedantic(runs[interface], rounds=3) == pytest.approx(expected, rel=1e-3)
+    benchmark.extra_info |= {"tokens": 126 * len(texts), "name": "bert-base at `draft`"}
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,7 @@ import pytest
 
 from bench.reference import check_sample
 from maskscore.benchmark.texts import cut
-from maskscore.engine.precision import PROMISES
-
-pytestmark = pytest.mark.parametrize("precision", PROMISES)
+from maskscore.promises import PROMISES, WHOLE_COPIES
 
 MEASURE_MEMORY = r"""
 import json, re, sys
@@ -35,7 +33,17 @@ def run(*arguments):
     return json.loads(subprocess.check_output([sys.executable, *arguments]))
 
 
-@pytest.mark.parametrize(("name", "length"), [("bert-base", 202), ("xlm-roberta-base", 512)])
+@pytest.mark.parametrize(
+    ("name", "length", "precision"),
+    [
+        *(
+            (*case, p)
+            for case in (("bert-base", 202), ("xlm-roberta-base", 512))
+            for p in WHOLE_COPIES
+        ),
+        ("bert-base", 512, "draft"),
+    ],
+)
 def test_memory(benchmark, checkpoints, device, prose, name, length, precision):
     if (device.type, sys.platform) != ("cpu", "linux"):
         pytest.skip("reads Linux's counts of host memory")
@@ -49,6 +57,7 @@ def test_memory(benchmark, checkpoints, device, prose, name, length, precision):
     check_sample(benchmark, errors, precision)
 
 
+@pytest.mark.parametrize("precision", WHOLE_COPIES)
 @pytest.mark.parametrize("name", ["bert-base", "roberta-base", "xlm-roberta-base"])
 def test_launch(benchmark, checkpoints, device, name, precision):
     checkpoint, benchmark.group = checkpoints(name), "launch"

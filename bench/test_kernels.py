@@ -13,8 +13,8 @@ from maskscore.engine.batching import Batcher
 from maskscore.engine.encoder import Encoder
 from maskscore.engine.inputs import check_texts
 from maskscore.engine.plan import make_plan
-from maskscore.engine.precision import PROMISES
 from maskscore.engine.tokens import from_texts
+from maskscore.promises import WHOLE_COPIES
 
 LAYER = "bert.encoder.layer.5"
 HEAD_READS = 256
@@ -92,7 +92,7 @@ def calls(method, batch, seen):
 
 @pytest.mark.parametrize("op", ["embed and expand", "project", "attend", "finish_layer", "head"])
 @pytest.mark.parametrize("length", [16, 128, 512])
-@pytest.mark.parametrize("precision", PROMISES)
+@pytest.mark.parametrize("precision", WHOLE_COPIES)
 def test_op(benchmark, checkpoints, prose, device, precision, length, op):
     method, batch, seen, peak = first_batch(checkpoints("bert-base"), prose, precision, length)
     benchmark.group = f"ops, {precision}, length {length}"

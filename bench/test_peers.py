@@ -6,14 +6,15 @@ import pytest
 from bench import peers
 from bench.reference import check_sample, joined, record_errors
 from maskscore.benchmark.texts import Job, inner_length
+from maskscore.engine import draft
 from maskscore.engine.backend import find_device
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import PROMISES
 
 # Rows in a round: a few seconds on either device. maskscore always scores whole texts.
 OUR_ROWS = {"cpu": 1 << 15, "cuda": 1 << 22}
 PEER_ROWS = {"cpu": 1 << 13, "cuda": 1 << 20}
-CHECKED = {16: 128, 128: 48, 256: 32, 512: 16}
-OTHER_FAMILIES = {"albert-base": (16, 128), "modernbert-base": (16, 256), "esm2-8m": (128, 512)}
+CHECKED = {16: 128, 64: 64, 128: 48, 512: 16}
+OTHER_FAMILIES = {"albert-base": (16, 128), "modernbert-base": (16, 64), "esm2-8m": (128, 512)}
 
 
 def pytest_generate_tests(metafunc):
@@ -23,6 +24,8 @@ def pytest_generate_tests(metafunc):
     main = ["exact", first, "standard", second, "fast"]
     every = [*main, *(name for name in peers.PEERS[on] if name not in main), "minicons"]
     cases = [("bert-base", length, entrant) for length in (16, 128, 512) for entrant in every]
+    if on == "cuda":  # test_draft.py has it on a CPU
+        cases += [("bert-base", length, "draft") for length in (128, 512)]
     cases.remove(("bert-base", 512, "minicons"))  # it needs 32 GB
     for name, length in (("roberta-base", 128), ("xlm-roberta-base", 16), ("bert-mini", 16)):
         cases += [(name, length, entrant) for entrant in main]
@@ -32,7 +35,10 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("name", "length", "entrant"), cases)
 
 
-def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
+def test_speed(benchmark, checkpoints, device, prose, request, name, length, entrant):
+    if entrant == "draft" and request.config.option.seeded:
+        # Seeded weights find every token hard. A real model finds this share of a novel so.
+        request.getfixturevalue("monkeypatch").setattr(draft, "MOST_HARD", 1 / 6)
     checkpoint, benchmark.group = checkpoints(name), f"{name}, length {length}"
     tokenizer, scale = checkpoint.tokenizer, 8 if name in ("bert-mini", "esm2-8m") else 1
     if name == "esm2-8m":
@@ -56,8 +62,6 @@ def test_speed(benchmark, checkpoints, device, prose, name, length, entrant):
         logprobs = benchmark.pedantic(run, rounds=1 if length > 16 else 3)[chosen]
     else:
         settings, promise = peers.PEERS[device.type][entrant]
-        if name == "modernbert-base" and length > 65:
-            promise = "standard"  # no two fp32 programs agree to 0.001 here: see docs/accuracy.md
         wanted = max(scale * PEER_ROWS[device.type] // length, CHECKED[length])
         setting, at_once, run = peers.fastest(
             settings(checkpoint, length, peers.batch_sizes(device, length)),

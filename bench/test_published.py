@@ -50,7 +50,7 @@ def test_crows_pairs(benchmark, pytestconfig, device, precision):
 
 
 def test_mutation_scan(benchmark, pytestconfig, device, precision):
-    sequence, (assay,) = corpora.protein(pytestconfig), pytestconfig.option.protein.glob("*.csv")
+    sequence, assay = corpora.protein(pytestconfig), corpora.assay(pytestconfig)
     model = load("facebook/esm2_t6_8M_UR50D", device=device, precision=precision)
     found = mutation_scan.spearman(benchmark.pedantic(mutation_scan.scan, [model, sequence]), assay)
     check(benchmark, "BLAT_ECOLX, ESM-2 8M, Spearman", found, 0.399, 0.0005, 4)

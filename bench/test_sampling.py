@@ -8,9 +8,9 @@ from bench import peers
 from bench.reference import check_sample
 from maskscore.benchmark.texts import CHAIN_LENGTH, Job
 from maskscore.engine.backend import find_device
-from maskscore.engine.precision import PROMISES
 from maskscore.ops.gibbs import Rules
 from maskscore.ops.gibbs_reference import ReferenceGibbs
+from maskscore.promises import PROMISES
 from maskscore.sampling.options import check_starts, check_tokens
 from maskscore.sampling.sampler import make_chains
 from tests.support import oracle
@@ -33,12 +33,12 @@ def first_sweep(checkpoint, model, texts):
     rules = Rules(0, tokenizer.mask_id, len(model._names), 1, 0, 1, 0, 0, 3, 1.0, 1.0)
     frame = tokenizer.opening, tokenizer.closing
     chains = make_chains(starts, np.arange(len(texts)), vocabulary, rules, frame)
-    twin, ids = ReferenceGibbs(chains, rules), chains.ids.reshape(-1, LENGTH)
+    plain, ids = ReferenceGibbs(chains, rules), chains.ids.reshape(-1, LENGTH)
     for _ in range(CHAIN_LENGTH):
-        twin.choose()
+        plain.choose()
         logprobs = oracle.predict(checkpoint.hf_model, ids.tolist(), chains.sites % LENGTH)
-        twin.draw(torch.from_numpy(logprobs), torch.zeros(len(ids)), 0)
-        twin.update(None)
+        plain.draw(torch.from_numpy(logprobs), torch.zeros(len(ids)), 0)
+        plain.update(None)
     return ids[:, 1:-1]
 
 

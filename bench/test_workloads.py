@@ -7,9 +7,9 @@ import torch
 from bench import corpora
 from bench.reference import check_sample, joined
 from maskscore.benchmark.texts import cut
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import WHOLE_COPIES
 
-pytestmark = pytest.mark.parametrize("precision", PROMISES)
+pytestmark = pytest.mark.parametrize("precision", WHOLE_COPIES)
 
 
 @pytest.fixture

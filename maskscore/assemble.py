@@ -16,6 +16,7 @@ from maskscore.engine.request import Fields
 from maskscore.engine.tokens import Tokens, running_total
 from maskscore.errors import MaskscoreWarning
 from maskscore.results import Fill, Tokenized
+from maskscore.spot_checks import CheckSums
 from maskscore.text_score import TextScore
 
 _MANY_UNKNOWN = 0.05
@@ -89,13 +90,24 @@ def _warn_of_unknown(scores: list[TextScore]) -> bool:
     if unknown <= _MANY_UNKNOWN * total and not any(score.mostly_unknown for score in scores):
         return False
     warnings.warn(
-        f"{unknown:,} of {total:,} {unit} in a row are unknown to this model. Unknown tokens can "
+        f"{unknown:,} of {total:,} {unit} are unknown to this model. Unknown tokens can "
         "score well, and pll includes them. Averages leave them out, and a text that is mostly "
         "unknown has none. Choose a model that covers this text.",
         MaskscoreWarning,
         stacklevel=3,
     )
     return True
+
+
+def watching_promise(scores: Iterable[TextScore]) -> Iterator[TextScore]:
+    """Passes the scores on, and warns once if their spot checks show that `draft` errs too much."""
+    sums, tokens, warned = CheckSums(), 0, False
+    for score in scores:
+        if not warned and not score.mostly_unknown:
+            own = score.check_sums
+            sums, tokens = CheckSums.total([sums, own]), tokens + score.n_known
+            warned = own.n_checked > 0 and sums.warn_if_missed(tokens)
+        yield score
 
 
 def fills(

@@ -14,12 +14,12 @@ from maskscore.engine.backend import find_device
 from maskscore.engine.blanks import blank_pattern, from_blanks
 from maskscore.engine.candidates import Candidates, check_candidates
 from maskscore.engine.plan import AS_WRITTEN, MASKINGS
-from maskscore.engine.precision import PROMISES
-from maskscore.engine.request import Fields, Request
+from maskscore.engine.request import Fields, Outputs, Request
 from maskscore.engine.tokens import Tokens, from_ids, from_texts
 from maskscore.errors import MaskscoreError
 from maskscore.loaded import Device, Loaded
 from maskscore.progress import Progress, progress_bar
+from maskscore.promises import PROMISES
 from maskscore.results import Fill, Scores, Tokenized
 from maskscore.sampling.defaults import from_prose, restraint
 from maskscore.sampling.options import check_rules, check_starts, check_tokens
@@ -43,7 +43,8 @@ def load(
 ) -> "Model":
     """Loads a Hub name, a folder, or a snapshot of a transformers model in memory.
 
-    `device=None` takes a GPU if there is one. `precision` is "exact", "standard" or "fast".
+    `device=None` takes a GPU if there is one. `precision` is "exact", "standard" or "fast", which
+    differ in their rounding, or "draft", which also leaves out the rows that matter least.
     `tokenizer` (a name, a folder or an object) replaces the checkpoint's own. A model that our own
     encoder does not implement runs through transformers, and code that it brings with it runs only
     with `trust_remote_code=True`.
@@ -220,9 +221,9 @@ class Model(Loaded):
             checked.check_fit(blanks)
             return blanks
 
-        request = Request(top_k) if checked is None else Request(candidates=checked.ids)
-        window = self._windows.check(window)
-        chunks = self._predict(items, tokenize, AS_WRITTEN, window, request, progress)
+        outputs = Outputs(top_k) if checked is None else Outputs(candidates=checked.ids)
+        request = Request(AS_WRITTEN, self._windows.check(window), outputs)
+        chunks = self._predict(items, tokenize, request, progress)
         found = list(assemble.fills(chunks, self._names, self._tokenizer, checked, top_k))
         return found[0] if single else found
 
@@ -337,19 +338,18 @@ class Model(Loaded):
     ) -> Iterator[TextScore]:
         window, checked = self._windows.check(window), self._candidates(candidates)
         top_k = check_integer("top_k", top_k, 0, len(self._names))
-        request = Request(top_k, bool(entropy), None if checked is None else checked.ids)
-        chunks = self._predict(items, tokenize, masking, window, request, progress)
+        outputs = Outputs(top_k, bool(entropy), None if checked is None else checked.ids)
+        chunks = self._predict(items, tokenize, Request(masking, window, outputs), progress)
         with_words = masking != "token" or has_words
-        return assemble.text_scores(
+        scores = assemble.text_scores(
             chunks, self._names, self._tokenizer, checked, masking, window, with_words
         )
+        return assemble.watching_promise(scores) if self._engine.ladder.drafts else scores
 
     def _predict(
         self,
         items: Iterable[inputs.Item],
         tokenize: Callable[[list[inputs.Item]], Tokens],
-        masking: str,
-        window: int,
         request: Request,
         progress: Progress,
     ) -> Iterator[tuple[Tokens, Fields]]:
@@ -357,7 +357,7 @@ class Model(Loaded):
         total = sum(item.size for item in items) if isinstance(items, list) else None
         chunks = map(tokenize, inputs.chunks(items, engine.device.chunk_size, total is None))
         with progress_bar(progress, total, "Scoring", "characters") as advance:
-            yield from engine.predict(map(self._checked, chunks), masking, window, request, advance)
+            yield from engine.predict(map(self._checked, chunks), request, advance)
 
 
 def _masking(masking: str | None, *parts: Any) -> str:

@@ -1,5 +1,6 @@
 """What scoring returns. Logarithms are natural."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from maskscore import display
 from maskscore.arguments import check_choice
 from maskscore.averages import Sums
+from maskscore.spot_checks import Check, CheckSums
 from maskscore.text_score import TextScore
 
 if TYPE_CHECKING:
@@ -103,6 +105,17 @@ class Scores(Sequence[TextScore], display.Shown):
     def bits_per_character(self) -> float:
         return self.sums.bits_per_character
 
+    @cached_property
+    def check_sums(self) -> CheckSums:
+        times = Counter(self._scores)  # a repeated text has one score
+        sums = ((score.check_sums, count) for score, count in times.items())
+        return CheckSums.total([each.repeated(count) for each, count in sums if each.n_drafted])
+
+    @property
+    def check(self) -> Check | None:
+        """The measured cost of the rows that were left out. None if none were."""
+        return self.check_sums.estimate(self.sums.n_known)
+
     def to_arrow(self, by: str = "text") -> "pyarrow.Table":
         """One row per text, word or token."""
         from maskscore.tables import to_arrow  # pyarrow is slow to import, and seldom needed
@@ -124,6 +137,8 @@ class Scores(Sequence[TextScore], display.Shown):
         if len(self) > display.MOST_TEXTS:
             yield [display.Piece("…")]
         yield [display.Piece(repr(self))]
+        if check := self.check:
+            yield [display.Piece(f"draft: {check}")]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

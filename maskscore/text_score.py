@@ -12,6 +12,7 @@ import numpy as np
 from maskscore import display
 from maskscore.averages import Sums, is_mostly_unknown
 from maskscore.errors import MaskscoreError
+from maskscore.spot_checks import Check, CheckSums
 
 # One entry per token or word, where the call asked for them.
 DETAILS = ("entropy", "top_ids", "top_tokens", "top_logprobs", "candidate_logprobs")
@@ -138,6 +139,9 @@ class TextScore(_Score):
     predicted_tokens: list[str]
     positions: np.ndarray  # among all the text's tokens
     _word_labels: np.ndarray | None = None  # None where words would mislead
+    # Under `draft`, as `CheckSums.of` takes them.
+    _check_weights: np.ndarray | None = None
+    _check_errors: np.ndarray | None = None
 
     @property
     def n_tokens(self) -> int:
@@ -146,6 +150,17 @@ class TextScore(_Score):
     @property
     def bits_per_character(self) -> float:
         return self._sums.bits_per_character
+
+    @cached_property
+    def check_sums(self) -> CheckSums:
+        if self._check_weights is None or self._check_errors is None or self.mostly_unknown:
+            return CheckSums()
+        return CheckSums.of(self._check_weights[~self.unknown], self._check_errors[~self.unknown])
+
+    @property
+    def check(self) -> Check | None:
+        """The measured cost of the rows that were left out. None if none were."""
+        return self.check_sums.estimate(self.n_known)
 
     def words(self) -> WordScore:
         if self.text is None or self.offsets is None:

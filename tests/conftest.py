@@ -60,6 +60,13 @@ def gpu(request):
     return torch_device(request.param, request)
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Most of an emulated test's time would go to the check at load, which has its own tests."""
+    monkeypatch.setattr("maskscore.engine.precision.check_kernels", lambda *arguments: None)
+    monkeypatch.setattr("maskscore.engine.ladder.check_sparse_kernels", lambda method: None)
+
+
 @cache
 def _tiny(family):
     return tiny.make(family)

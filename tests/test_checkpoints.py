@@ -10,7 +10,7 @@ import transformers
 import maskscore
 from maskscore.benchmark.texts import PROSE
 from maskscore.engine.plan import MASKINGS
-from maskscore.engine.precision import PROMISES
+from maskscore.promises import PROMISES
 from tests.support import oracle
 
 pytestmark = pytest.mark.hub

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import maskscore
+from maskscore.engine.devices.host import Device
 from tests.support import oracle, tiny
 
 TEXT = tiny.TEXTS[0]
@@ -81,15 +82,11 @@ def test_the_callers_torch_settings_change_nothing(device):
         torch.set_default_dtype(torch.float32)
 
 
-def test_convolutions_get_no_tf32(device):
-    pair, seen = tiny.make("convbert", embedding_size=52), []
-    model = maskscore.load(pair[0], tokenizer=pair[1], device=device, precision="exact")
-    model._engine.ladder.usual.network._module.register_forward_pre_hook(
-        lambda *_: seen.append(torch.backends.cudnn.conv.fp32_precision)
-    )
-    expected = oracle.logprobs(*pair, TEXT)
-    np.testing.assert_allclose(model.score(TEXT).logprobs, expected, atol=1e-4)
-    assert set(seen) == {"ieee"} and torch.backends.cudnn.allow_tf32
+def test_convolutions_on_a_gpu_get_no_tf32():
+    with Device(torch.device("cuda")).turn():  # as for a model that runs through transformers
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    with Device(torch.device("cpu")).turn():
+        assert torch.backends.cudnn.allow_tf32
 
 
 def test_an_interrupt_leaves_the_model_usable(model, monkeypatch):

@@ -14,8 +14,8 @@ import transformers
 import maskscore
 from maskscore import MaskscoreError
 from maskscore.engine.plan import MASKINGS
-from maskscore.engine.precision import PROMISES
 from maskscore.ops.cpu import instruction_set
+from maskscore.promises import PROMISES
 from tests.support import oracle, tiny
 from tests.support.candidates import try_only
 from tests.test_loading import edit
@@ -205,8 +205,9 @@ def test_local_attention_over_a_long_window_runs_in_fp32():
     assert model.sample(2, seed=0, sweeps=2).texts == exact.sample(2, seed=0, sweeps=2).texts
 
 
-@pytest.mark.parametrize("family", ["albert", "esm"])
-@pytest.mark.parametrize("precision", ["standard", "fast"])
+@pytest.mark.parametrize(
+    ("family", "precision"), [("albert", "fast"), ("esm", "standard"), ("esm", "fast")]
+)
 def test_deltas_with_shared_layers_and_a_stream(monkeypatch, family, precision):
     pair = tiny.make(family, width=256, heads=4)
     try_only(monkeypatch, lambda row: row.arithmetic.deltas)

@@ -10,9 +10,9 @@ from maskscore.engine import precision as table
 from maskscore.engine.devices.host import Device
 from maskscore.engine.methods.deltas import Deltas
 from maskscore.engine.plan import MASKINGS
-from maskscore.engine.precision import PROMISES
 from maskscore.ops.arithmetic import INT16_DELTAS
 from maskscore.ops.native import extension
+from maskscore.promises import PROMISES, WHOLE_COPIES
 from tests.support import oracle, tiny
 from tests.support.candidates import try_only
 
@@ -42,7 +42,7 @@ def wide():
 
 
 @pytest.mark.parametrize("isa", SETS)
-@pytest.mark.parametrize("precision", PROMISES)
+@pytest.mark.parametrize("precision", WHOLE_COPIES)
 def test_every_instruction_set_keeps_every_promise(wide, monkeypatch, isa, precision):
     monkeypatch.setenv("MASKSCORE_ISA", isa)
     model = load(wide, precision)
@@ -117,7 +117,7 @@ def test_a_fragile_checkpoint_gets_safer_arithmetic(wide, monkeypatch, precision
     assert not PROMISES[precision].is_kept(errors(load(wide, precision), wide, texts))
 
 
-@pytest.mark.parametrize("precision", PROMISES)
+@pytest.mark.parametrize("precision", WHOLE_COPIES)
 def test_a_score_is_repeatable_and_ignores_the_other_texts(wide, precision):
     model, texts = load(wide, precision), random_texts(9)
     together = np.concatenate([score.logprobs for score in model.score(texts)])
@@ -125,6 +125,18 @@ def test_a_score_is_repeatable_and_ignores_the_other_texts(wide, precision):
     alone = np.concatenate([model.score(text).logprobs for text in texts])
     assert np.array_equal(together, again)
     assert PROMISES[precision].is_kept(together - alone)
+
+
+@pytest.mark.parametrize("family", ["albert", "modernbert"])
+def test_fragile_families_take_fp32_at_standard(family):
+    assert load(tiny.make(family), "standard").backend.arithmetic == "fp32"
+
+
+@pytest.mark.hub
+def test_an_unsteady_token_of_albert_ignores_its_company():
+    texts = ["Quokkas!", *(f"{word.title()}s?" for word in tiny.WORDS[:10])]
+    score = maskscore.load("albert/albert-base-v2").score(texts)[0]
+    assert score.logprobs[-1] == pytest.approx(-2.14, abs=0.1)
 
 
 def test_exact_needs_no_probe(wide, monkeypatch):

@@ -14,14 +14,14 @@ constexpr float kHeadroom = 2;
 template <class Format>
 bool make_room(PackedHead& packed, HeadRows keys, HeadRows values) {
   bool widened = false;
-  // Written so that a NaN does not fit, and reaches the scale.
+  // A NaN does not fit, and 0 * NaN keeps it in the scale.
   if (const float step = rows_step<Format>(keys); !(step <= packed.key_step)) {
-    packed.key_step = kHeadroom * step, widened = true;
+    packed.key_step = kHeadroom * step + 0 * packed.key_step, widened = true;
   }
   for (int i = 0; i < values.head_dim; i += kLanes) {
     const Floats step = columns_step<Format>(values, i), old = load(packed.value_steps + i);
     const Ints fits = step <= old;
-    store(packed.value_steps + i, fits ? old : kHeadroom * step);
+    store(packed.value_steps + i, fits ? old : kHeadroom * step + 0 * old);
     widened |= sum(fits ? Floats{} : splat(1)) > 0;
   }
   return widened;
@@ -39,8 +39,8 @@ MASKSCORE_INLINE void replace_row(PackedHead& packed, int position, HeadRows key
   for (int i = 0; i < head_dim; i += kLanes) {
     float* const word = value_column<Format>(packed.value_panels, packed.count, i) +
                         position / Format::kPerWord * kPanel;
-    const Floats value = values.vector(row, i) / load(packed.value_steps + i);
-    const Bits everywhere = Bits(Format::word([=](int) { return value; }, 0));
+    const Floats value = values.vector(row, i), factor = 1 / load(packed.value_steps + i);
+    const Bits everywhere = Bits(Format::word([=](int) { return value * factor; }, 0));
     store(word, Floats((Bits(load(word)) & ~own) | (everywhere & own)));
   }
 }
@@ -56,6 +56,7 @@ void attend_sparse(const Attention& a, int threads) {
     const int head = task % a.heads;
     PackedHead packed = attender.room(thread);
     int32_t* const writer = writers[thread];
+    bool was_widened = false;
 
     for (int64_t copy = first; copy < stop; ++copy) {
       attender.rotate(copy, head);
@@ -64,13 +65,16 @@ void attend_sparse(const Attention& a, int threads) {
       const HeadRows base_keys = {a.base_keys + offset, a.stride, a.base_lengths[copy], a.head_dim};
       const HeadRows base_values = {a.base_values + offset, a.stride, base_keys.count, a.head_dim};
 
-      const bool is_new = copy == first || a.base_starts[copy] != a.base_starts[copy - 1];
+      // Scales that one copy has widened are not passed on, so its bits depend on no other copy.
+      const bool is_new =
+          copy == first || was_widened || a.base_starts[copy] != a.base_starts[copy - 1];
       if (is_new) {
         packed.count = base_keys.count, packed.key_step = 0;
         for (int i = 0; i < a.head_dim; i += kLanes) store(packed.value_steps + i, Floats{});
         make_room<Format>(packed, base_keys, base_values);
       }
-      const bool packs_base = make_room<Format>(packed, keys, values) || is_new;
+      was_widened = make_room<Format>(packed, keys, values);
+      const bool packs_base = was_widened || is_new;
       if (packs_base) {
         pack_rows<Format>(base_keys, packed.key_step, packed.key_words);
         for (int i = 0; i < a.head_dim; i += kLanes) {

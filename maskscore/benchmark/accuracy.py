@@ -9,9 +9,9 @@ import numpy as np
 from maskscore.benchmark.runs import Errors, TextCheck
 from maskscore.checkpoint.sources import Source
 from maskscore.corpus.documents import Reader
-from maskscore.engine.precision import PROMISES
 from maskscore.errors import MaskscoreError
 from maskscore.model import Model
+from maskscore.promises import PROMISES
 
 _MOST_OF_A_TEXT = 100  # tokens, so that the sample spreads over many texts
 

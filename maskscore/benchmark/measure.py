@@ -18,6 +18,8 @@ from maskscore.benchmark.texts import CHAIN_LENGTH, PROSE, Job, cut, inner_lengt
 from maskscore.checkpoint.sources import Source
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
+from maskscore.engine import draft
+from maskscore.engine.plan import TokenWindows
 from maskscore.errors import MaskscoreError
 from maskscore.model import Model
 from maskscore.ops.native import cpu_has_bf16
@@ -43,7 +45,7 @@ def plain_dtype(device: torch.device, precision: str) -> torch.dtype:
     """The fastest type in which plain torch comes near that precision."""
     if precision != "exact" and device.type != "cpu":
         return torch.float16
-    return torch.bfloat16 if precision == "fast" and cpu_has_bf16() else torch.float32
+    return torch.bfloat16 if precision in ("fast", "draft") and cpu_has_bf16() else torch.float32
 
 
 def _time(call: Callable[[], object]) -> float:
@@ -118,6 +120,14 @@ def time_plain_torch(
     return found
 
 
+def _rows(model: Model, length: int) -> int:
+    """Of a copy. For `draft` it is the fewest, so its rate of operations is a lower bound."""
+    if not model._engine.ladder.drafts:
+        return length
+    windows = TokenWindows(firsts=np.zeros(length, np.int64), lengths=np.full(length, length))
+    return int(draft.first_rows(windows)[0]) or length
+
+
 def time_engine(
     source: Source, device: torch.device, precision: str, baseline: Baseline, seconds: float
 ) -> tuple[list[Case], list[SamplingCase]]:
@@ -138,7 +148,10 @@ def time_engine(
             tokens *= 4
             call = scoring(length, tokens)
         tokens = int(np.clip(tokens * call_time / taken, _FEWEST_TOKENS, _MOST_TOKENS))
-        if tokens > (whole := inner_length(tokenizer, length)):
+        whole = inner_length(tokenizer, length)
+        if precision == "draft":  # a text's base is repaid only by all of its tokens
+            tokens = max(tokens, whole)
+        if tokens > whole:
             tokens -= tokens % whole
         speed = tokens * _hold(scoring(length, tokens), seconds)
         errors = summarize(logprobs[: len(expected)] - expected)
@@ -146,7 +159,8 @@ def time_engine(
 
     dtype = plain_dtype(device, precision)
     length, sampling = _chain_length(tokenizer, model.max_window), []
-    for count in sorted({count for _, count in baseline.steps}):
+    # `draft` samples as `fast` does.
+    for count in sorted({count for _, count in baseline.steps if precision != "draft"}):
         speed = _time_sampling(model, cut(tokenizer, PROSE, length, count), seconds)
         speed *= count * inner_length(tokenizer, length)
         used = model.backend.arithmetic, list(model.backend.fallbacks)
@@ -163,7 +177,7 @@ def time_engine(
             kernels=backend.kernels,
             fallbacks=list(backend.fallbacks),
             tokens_per_second=speed,
-            teraflops=speed * baseline.shape.operations_per_token(length) / 1e12,
+            teraflops=speed * baseline.shape.operations_per_token(_rows(model, length)) / 1e12,
             peak_teraflops=peak,
             peak_memory_bytes=memory,
             plain_torch_dtype=str(dtype).removeprefix("torch."),

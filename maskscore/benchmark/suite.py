@@ -22,8 +22,8 @@ from maskscore.benchmark.shapes import SHAPES, write_checkpoint
 from maskscore.checkpoint.sources import find_source
 from maskscore.corpus.stopping import Stops
 from maskscore.engine.backend import find_device
-from maskscore.engine.precision import PROMISES
 from maskscore.errors import MaskscoreError
+from maskscore.promises import PROMISES
 
 Result = TypeVar("Result")
 

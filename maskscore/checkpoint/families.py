@@ -31,7 +31,7 @@ class Family:
     head_activation: str | None = None  # None: the encoder's
     positions_follow_padding: bool = False
     is_gated: bool = False
-    is_fragile: bool = False  # 8 bits are too few, even if they pass the probe
+    is_fragile: bool = False  # rounding moves a few of its tokens far more than a probe shows
     unused: tuple[str, ...] = ()  # stored, but no part of the forward pass
     setting_names: dict[str, str] = field(default_factory=dict)
 

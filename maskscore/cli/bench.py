@@ -43,7 +43,8 @@ def bench(
         Option(min=0, max=10_000, help="Gibbs chains. Repeat for more; 0 for none. Default: 50."),
     ] = None,
     precision: Annotated[
-        list[str] | None, Option(help="exact, standard or fast. Repeat for more. Default: all.")
+        list[str] | None,
+        Option(help="exact, standard, fast or draft. Repeat for more. Default: all."),
     ] = None,
     seconds: Annotated[float, Option(help="How long to hold the load in each case.")] = 1.5,
     device: options.Device = None,
@@ -67,7 +68,9 @@ def bench(
         if (texts or revision) and not model:
             raise MaskscoreError("--texts and --revision need a real checkpoint. Add --model.")
         if texts and precision and set(precision) == {"exact"}:
-            raise MaskscoreError("--texts compares with exact. Add --precision standard or fast.")
+            raise MaskscoreError(
+                "--texts compares with exact. Add --precision standard, fast or draft."
+            )
         if not 0 < seconds <= 86400:
             raise MaskscoreError(f"--seconds must be above 0 and at most 86400, not {seconds}.")
         from maskscore.benchmark.accuracy import sample_texts

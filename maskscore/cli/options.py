@@ -50,7 +50,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say how much work there is, a
 @dataclass(frozen=True)
 class Loading:
     device: Device = None
-    precision: Annotated[str, Option(help="exact, standard or fast.")] = "standard"
+    precision: Annotated[str, Option(help="exact, standard, fast or draft.")] = "standard"
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run the code that a model brings with it.")
     ] = False

@@ -111,6 +111,8 @@ def score(
         output.print_table(_text_rows(scores))
     else:
         output.print_table([_unit_row(record, by, len(scores) > 1) for record in records])
+    if check := scores.check:
+        output.notify(f"draft: {check}.")
 
 
 def _text_rows(scores: "Scores") -> list[output.Record]:

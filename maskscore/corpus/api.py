@@ -121,6 +121,8 @@ def score_corpus(
     with folder.alone(wait=True):
         state, result = _status(folder)
         state.list_skipped(folder)
+    if ray:  # its workers' warnings are not shown
+        result.check_sums.warn_if_missed(result.n_known)
     if result.missing and own.count == 1:
         raise MaskscoreError(
             f"{folder.path} is not whole: {'; '.join(result.missing)}. Run the same command again."

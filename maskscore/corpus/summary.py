@@ -8,6 +8,7 @@ from typing import Any
 
 from maskscore.averages import Sums
 from maskscore.results import Scores
+from maskscore.spot_checks import Check, CheckSums
 
 _NAMES_SHOWN = 3
 
@@ -34,18 +35,33 @@ class Totals:
     n_known: int = 0
     n_known_correct: int = 0
     n_known_characters: int = 0
+    check_sums: CheckSums = field(default_factory=CheckSums)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "check_sums", CheckSums(*self.check_sums))  # JSON has a list
+
+    @property
+    def check(self) -> Check | None:
+        """The measured cost of the rows that `draft` left out. None if none were."""
+        return self.check_sums.estimate(self.n_known)
 
     @staticmethod
     def of(scores: Scores, skipped: int) -> "Totals":
         """Each field that is not given here is the sum of the array of that name in `scores`."""
-        given = {"texts": len(scores), "tokens": int(scores.n_tokens.sum()), "skipped": skipped}
-        given |= scores.sums._asdict()
+        given: dict[str, Any] = {
+            "texts": len(scores),
+            "tokens": int(scores.n_tokens.sum()),
+            "skipped": skipped,
+        }
+        given |= scores.sums._asdict() | {"check_sums": scores.check_sums}
         others = [each.name for each in fields(Totals) if each.name not in given]
         return Totals(**given, **{name: getattr(scores, name).sum().item() for name in others})
 
     @staticmethod
     def sum(many: Iterable["Totals"]) -> "Totals":
-        return Totals(*map(sum, zip(*(vars(each).values() for each in many), strict=True)))
+        *numbers, checks = zip(*(vars(each).values() for each in (Totals(), *many)), strict=True)
+        sums: list[Any] = [*map(sum, numbers), CheckSums.total(list(checks))]
+        return Totals(*sums)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -81,6 +97,8 @@ class CorpusScore(Totals):
         names = "pseudo_perplexity", "accuracy", "bits_per_character"
         averages = {name: getattr(self, name) for name in names}
         figures = {name: value for name, value in vars(self).items() if name != "tokens_per_second"}
+        del figures["check_sums"]
+        figures["check"] = self.check and self.check.to_record()
         return figures | {name: v if math.isfinite(v) else None for name, v in averages.items()}
 
     def __repr__(self) -> str:
@@ -88,10 +106,13 @@ class CorpusScore(Totals):
         if self._sums.n_known:
             parts += [f"pseudo-perplexity {self.pseudo_perplexity:.4g}"]
             parts += [f"accuracy {self.accuracy:.1%}", f"window {self.window}"]
-        parts += [f"{self.skipped:,} records skipped"] * bool(self.skipped)
+        parts += [f"{_counted(self.skipped, 'record')} skipped"] * bool(self.skipped)
         if self.tokens_per_second:
             parts.append(f"{self.tokens_per_second:,.0f} tokens/s")
         sentences = [f"{'So far: ' * bool(self.missing)}{', '.join(parts)}"]
+        if check := self.check:
+            missed = self.check_sums.misses_promise(self.n_known)
+            sentences.append(f"draft{' misses its promise here' * missed}: {check}")
         if self.n_unknown:
             sentences.append(self._about_unknown())
         if self.left_out:

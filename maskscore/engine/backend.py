@@ -18,10 +18,12 @@ class Backend:
     arithmetic: str
     kernels: str
     fallbacks: tuple[str, ...]  # what runs on plain torch in place of maskscore's own code
+    rows: str = ""  # under `draft`: where it leaves rows out
 
     def __str__(self) -> str:
         fallbacks = f"; plain torch for {', '.join(self.fallbacks)}" if self.fallbacks else ""
-        return f"{self.device}, {self.arithmetic}, {self.kernels}{fallbacks}"
+        rows = f"; {self.rows}" if self.rows else ""
+        return f"{self.device}, {self.arithmetic}, {self.kernels}{fallbacks}{rows}"
 
 
 DEVICES: dict[str, Callable[[torch.device], Device]] = {

@@ -93,15 +93,15 @@ def lay_out(plan: Plan, copies: slice) -> Layout[np.ndarray]:
     )
 
 
-def one_copy_each(
+def plan_of_sequences(
     ids: np.ndarray,
     lengths: np.ndarray,
     hidden: tuple[np.ndarray, ...],
     read: tuple[np.ndarray, ...],
-) -> Layout[np.ndarray]:
-    """A batch of sequences. `hidden` and `read` are (starts, stops) of a range in each."""
+) -> Plan:
+    """One copy of each sequence. `hidden` and `read` are (starts, stops) of a range in each."""
     starts, reads = running_total(lengths), read[1] - read[0]
-    plan = Plan(
+    return Plan(
         mask_id=0,
         ids=ids,
         window_starts=starts,
@@ -113,4 +113,13 @@ def one_copy_each(
         read_positions=ranges(read[0], reads),
         read_of_token=np.arange(reads.sum()),
     )
-    return lay_out(plan, slice(0, plan.copies))
+
+
+def one_copy_each(
+    ids: np.ndarray,
+    lengths: np.ndarray,
+    hidden: tuple[np.ndarray, ...],
+    read: tuple[np.ndarray, ...],
+) -> Layout[np.ndarray]:
+    """`plan_of_sequences` as one batch."""
+    return lay_out(plan_of_sequences(ids, lengths, hidden, read), slice(0, len(lengths)))

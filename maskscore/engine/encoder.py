@@ -123,7 +123,26 @@ class Encoder:
         keys, values = (part.weight.view(heads, -1, width) for part in (last.key, last.value))
         self._folded = ops.place(keys), ops.place(values.mT)
 
-    def encode_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def record(self, batch: Batch) -> dict[Attention, Tensor]:
+        """What each layer's attention takes, with its rotary positions applied."""
+        kept: dict[Attention, Tensor] = {}
+        _, x = self.encode_rows(batch, kept)
+        if not self._folded:
+            self.ops.attend(batch, x, replace(self.last.attention, reads_only=False))
+        return kept | {self.last.attention: x}
+
+    def attention_inputs(self, recorded: dict[Attention, Tensor]) -> list[Tensor]:
+        """Each layer's queries, keys and values, side by side."""
+        *earlier, x = recorded.values()
+        if self._folded:
+            keys, values = self._folded
+            queries = self.ops.project(None, x, self.last.project)
+            x = torch.cat([queries, x @ keys.flatten(0, 1).T, x @ values.mT.flatten(0, 1).T], 1)
+        return [*earlier, x]
+
+    def encode_rows(
+        self, batch: Batch, kept: dict[Attention, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
         """For every row: the last layer's residual, and what its attention takes."""
         ops = self.ops
         sources = ops.embed(batch, self.embeddings)
@@ -142,6 +161,8 @@ class Encoder:
             else:
                 qkv = ops.project(batch, x, layer.project)
             context = ops.attend(batch, qkv, layer.attention)
+            if kept is not None:
+                kept[layer.attention] = qkv
             del qkv
             x = ops.finish_layer(batch, context, residual, layer.tail)
             residual = residual if self._is_pre_norm else x

@@ -8,13 +8,22 @@ import torch
 from maskscore.checkpoint.automodel import Foreign
 from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.checkpoint.weights import Weights
+from maskscore.engine import draft
 from maskscore.engine.backend import Backend, open_device
 from maskscore.engine.devices.host import Device
+from maskscore.engine.encoder import Encoder
 from maskscore.engine.foreign import through_transformers
-from maskscore.engine.methods.direct import Method
-from maskscore.engine.precision import Candidate, candidates, choose, longest_narrow_window
+from maskscore.engine.methods.direct import Direct, Method
+from maskscore.engine.methods.sparse import Sparse
+from maskscore.engine.precision import (
+    Candidate,
+    candidates,
+    choose,
+    longest_narrow_window,
+    may_draft,
+)
 from maskscore.engine.schedule import out_of_memory
-from maskscore.engine.selfcheck import report_failed_kernels
+from maskscore.engine.selfcheck import check_sparse_kernels, report_failed_kernels
 from maskscore.errors import MaskscoreError
 from maskscore.ops.arithmetic import FP32
 
@@ -27,41 +36,48 @@ class Ladder:
         self._tokenizer, self._longest_window = tokenizer, weights.longest_window
         self.longest_narrow_window = weights.longest_window
         self._weights: Weights | None = None  # kept only while a safer method may need them
-        self._loaded: dict[Candidate, Method] = {}
-        self._after_overflow: dict[Method, Method] = {}
+        self._loaded: dict[Candidate, Direct[Encoder]] = {}
+        self._after_overflow: dict[Candidate, Method] = {}
+        self._precision = precision
+        self.drafts = precision == "draft" and isinstance(weights, Weights) and may_draft(weights)
+        rounding = "fast" if precision == "draft" else precision
 
         with self._loading():
             if isinstance(weights, Foreign):
                 self.usual = through_transformers(weights, self._device)
                 return
-            rows = candidates(self._device, weights, precision)
-            candidate = self._load(rows, weights, precision)
+            rows = candidates(self._device, weights, rounding)
+            candidate = self._load(rows, weights, rounding, self.drafts)
         self.usual = self._loaded[candidate]
         if candidate.arithmetic != FP32:
             self.longest_narrow_window = longest_narrow_window(weights)
         if candidate.can_overflow or self.longest_narrow_window < self._longest_window:
             self._weights = weights
 
-    def for_length(self, length: int) -> Method:
-        if length <= self.longest_narrow_window:
-            return self.usual
+    def sparse(self, rows: int) -> Method:
+        """The usual arithmetic, on so many rows of each copy."""
+        usual = next(iter(self._loaded.values()))
+        return Sparse(usual.network, usual.device, usual.budget, rows)
+
+    def for_long_windows(self) -> Method:
         assert self._weights
         return self._first_of(candidates(self._device, self._weights, "exact")[-1:])
 
     def safer_than(self, method: Method) -> Method:
         """For work on which `method` gave a non-finite result."""
         with self._loading():
-            failed = next((row for row, each in self._loaded.items() if each is method), None)
+            users = (row for row, each in self._loaded.items() if each.network is method.network)
+            failed = next(users, None)
             if not (failed and failed.can_overflow and self._weights):
                 raise MaskscoreError(
                     "The model gives non-finite log-probabilities. Its weights hold NaN or "
                     "infinity, or training diverged: load an earlier checkpoint."
                 )
-            if method not in self._after_overflow:
+            if failed not in self._after_overflow:
                 rows = candidates(self._device, self._weights, "exact")
                 later = rows[rows.index(failed) + 1 :] if failed in rows else rows
-                self._after_overflow[method] = self._first_of(later)
-            return self._after_overflow[method]
+                self._after_overflow[failed] = self._first_of(later)
+            return self._after_overflow[failed]
 
     def describe(self) -> Backend:
         arithmetic = str(self.usual.network.ops.arithmetic)
@@ -69,11 +85,13 @@ class Ladder:
             arithmetic += f", and past {self.longest_narrow_window} tokens {FP32}"
         if safer := [str(each.network.ops.arithmetic) for each in self._after_overflow.values()]:
             arithmetic += f", and after an overflow {' or '.join(safer)}"
+        rows = draft.DESCRIPTION if self.drafts else draft.NOT_FOR_THIS_MODEL
         all_ops = [each.network.ops for each in (self.usual, *self._loaded.values())]
         return Backend(
             device=str(self._device.torch_device),
             arithmetic=arithmetic,
             kernels=self.usual.network.ops.kernels,
+            rows=rows if self._precision == "draft" else "",
             fallbacks=tuple(dict.fromkeys(name for ops in all_ops for name in ops.fallbacks)),
         )
 
@@ -84,8 +102,12 @@ class Ladder:
             loaded = next((row for row in rows if row in self._loaded), None)
             return self._loaded[loaded or self._load(rows, self._weights, "exact")]
 
-    def _load(self, rows: list[Candidate], weights: Weights, precision: str) -> Candidate:
+    def _load(
+        self, rows: list[Candidate], weights: Weights, precision: str, drafts: bool = False
+    ) -> Candidate:
         row, method = choose(rows, self._device, weights, self._tokenizer, precision)
+        if drafts:
+            check_sparse_kernels(method)
         report_failed_kernels(method.network)
         self._loaded[row] = method
         return row

@@ -1,6 +1,7 @@
 """A plan: windows of tokens, the copies of each with a range hidden, and the rows to read."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,26 +63,35 @@ def _windows(
     return np.frombuffer(b"".join(framed), ids.dtype), window_starts, number_of
 
 
-def window_lengths(tokens: Tokens, tokenizer: Tokenizer, window: int) -> np.ndarray:
-    """Of each scored token's window, with its special tokens."""
-    framed = np.diff(tokens.starts) + len(tokenizer.opening) + len(tokenizer.closing)
-    return np.minimum(framed, window).repeat(np.diff(tokens.scored_starts))
+class TokenWindows(NamedTuple):
+    """The window that each scored token is seen in."""
+
+    firsts: np.ndarray  # its first token, among the chunk's
+    lengths: np.ndarray  # with its special tokens
+
+    def take(self, chosen: np.ndarray) -> "TokenWindows":
+        return TokenWindows(self.firsts[chosen], self.lengths[chosen])
+
+
+def token_windows(tokens: Tokens, tokenizer: Tokenizer, window: int) -> TokenWindows:
+    frame = len(tokenizer.opening) + len(tokenizer.closing)
+    room = window - frame
+    margin = room // 4
+    hop = room - 2 * margin
+
+    token, per_text = tokens.scored, np.diff(tokens.scored_starts)
+    text_start = tokens.starts[:-1].repeat(per_text)
+    length = np.diff(tokens.starts).repeat(per_text)
+    count = np.minimum(length, room)
+    first = text_start + np.clip((token - text_start - margin) // hop * hop, 0, length - count)
+    return TokenWindows(first, count + frame)
 
 
 def make_plan(tokens: Tokens, tokenizer: Tokenizer, masking: str, window: int) -> Plan:
     """Until they are merged, the arrays here have one entry per scored token."""
     opening, closing = len(tokenizer.opening), len(tokenizer.closing)
-    room = window - opening - closing
-    margin = room // 4
-    hop = room - 2 * margin
-
-    token, per_text = tokens.scored, np.diff(tokens.scored_starts)
-    text_start, length = (
-        tokens.starts[:-1].repeat(per_text),
-        np.diff(tokens.starts).repeat(per_text),
-    )
-    count = np.minimum(length, room)
-    first = text_start + np.clip((token - text_start - margin) // hop * hop, 0, length - count)
+    first, lengths = token_windows(tokens, tokenizer, window)
+    token, count = tokens.scored, lengths - opening - closing
 
     word_edges = np.append(np.flatnonzero(tokens.begins_word), len(tokens.ids))
     next_word = word_edges.searchsorted(token, "right")

@@ -1,4 +1,4 @@
-"""The promise of each precision, the arithmetics that may keep it, and the probe that chooses."""
+"""The arithmetics that may keep each promise, and the probe that chooses among them."""
 
 from typing import NamedTuple
 
@@ -26,50 +26,32 @@ from maskscore.ops.arithmetic import (
     SPLIT_FP16,
     Arithmetic,
 )
-
-
-class Promise(NamedTuple):
-    """Bounds on the absolute error of a token's log-probability against fp32, in nats."""
-
-    mean: float
-    percentile_99: float
-    maximum: float = np.inf
-
-    def is_kept(self, errors: np.ndarray) -> bool:
-        size = np.abs(errors)
-        if not np.isfinite(size).all():
-            return False
-        return bool((np.array([size.mean(), np.quantile(size, 0.99), size.max()]) <= self).all())
-
-
-PROMISES = {
-    "exact": Promise(0.001, 0.001, 0.001),
-    "standard": Promise(0.005, 0.03),
-    "fast": Promise(0.04, 0.25),
-}
+from maskscore.promises import PROMISES, WHOLE_COPIES
 
 
 class Candidate(NamedTuple):
     device: str
     method: type[Direct[Encoder]]
     arithmetic: Arithmetic
-    strictest: str  # the strictest precision that may try it
+    # The strictest precision that may try it, for most families and for those marked as fragile.
+    strictest: str
+    strictest_if_fragile: str | None
     can_overflow: bool = False  # its range is narrower than fp32's
-    suits_fragile: bool = True  # families that are marked as fragile may try it
     narrowest: int = 0  # width of a model; in narrower ones the products are too little of the work
 
 
-# Fastest first. Each device ends with fp32, which needs no probe.
+# Fastest first. Each device ends with fp32, which needs no probe. On a fragile family, 16 bits put
+# about one token in 10,000 past the bound of `standard`, which no short probe can see.
 CANDIDATES = (
-    Candidate("cpu", Deltas, INT7_DELTAS, "fast", suits_fragile=False, narrowest=256),
-    Candidate("cpu", Deltas, INT8_DELTAS, "fast", suits_fragile=False, narrowest=256),
-    Candidate("cpu", Direct, INT16, "standard"),
-    Candidate("cpu", Deltas, INT16_DELTAS, "standard", narrowest=256),
-    Candidate("cpu", Direct, FP32, "exact"),
-    Candidate("cuda", Graphed, FP16, "standard", can_overflow=True),
-    Candidate("cuda", Graphed, SPLIT_FP16, "exact", can_overflow=True),
-    Candidate("cuda", Graphed, FP32, "exact"),
-    Candidate("torch", Direct, FP32, "exact"),
+    Candidate("cpu", Deltas, INT7_DELTAS, "fast", None, narrowest=256),
+    Candidate("cpu", Deltas, INT8_DELTAS, "fast", None, narrowest=256),
+    Candidate("cpu", Direct, INT16, "standard", "fast"),
+    Candidate("cpu", Deltas, INT16_DELTAS, "standard", "fast", narrowest=256),
+    Candidate("cpu", Direct, FP32, "exact", "exact"),
+    Candidate("cuda", Graphed, FP16, "standard", "fast", can_overflow=True),
+    Candidate("cuda", Graphed, SPLIT_FP16, "exact", "exact", can_overflow=True),
+    Candidate("cuda", Graphed, FP32, "exact", "exact"),
+    Candidate("torch", Direct, FP32, "exact", "exact"),
 )
 
 # Rounding shows most in short texts, at tokens that the model does not expect. A small probe takes
@@ -106,16 +88,17 @@ _PROBE_TOKENS = 9  # of each text
 _MARGINS = {"exact": 0.2, "standard": 0.8, "fast": 0.8}
 
 
-def _probe_plan(tokenizer: Tokenizer, weights: Weights, texts: int | None) -> Plan:
-    items = []
-    # In capitals, they are also odd proteins.
-    spellings = (
-        tokenizer.encode([spell(t) for t in _PROBE_TEXTS[:texts]]) for spell in (str, str.upper)
-    )
-    for encoding in min(
-        spellings,
-        key=lambda each: sum(e.ids.count(tokenizer.unknown_id) for e in each) > 2 * len(each),
-    ):
+def _probe_plan(tokenizer: Tokenizer, weights: Weights, count: int | None) -> Plan:
+    texts, items = _PROBE_TEXTS[:count], []
+    encodings = tokenizer.encode(list(texts))
+    capitals = tokenizer.encode([text.upper() for text in texts])  # these are also odd proteins
+
+    def is_readable(many: list) -> bool:
+        return sum(each.ids.count(tokenizer.unknown_id) for each in many) <= 2 * len(many)
+
+    if not is_readable(encodings) and is_readable(capitals):
+        encodings = capitals
+    for encoding in encodings:
         ids = np.array(encoding.ids[:_PROBE_TOKENS], np.int64) % weights.vocabulary
         items.append(Ids(ids, np.arange(len(ids)), np.arange(len(ids))))
     return make_plan(from_ids(items), tokenizer, "token", weights.longest_window)
@@ -132,14 +115,18 @@ def longest_narrow_window(weights: Weights) -> int:
     return min(weights.sliding_window + 1, weights.longest_window)
 
 
+def may_draft(weights: Weights) -> bool:
+    """ALBERT is unsteady even under rounding, and ModernBERT errs by whole nats."""
+    return not weights.is_fragile and weights.sliding_window is None
+
+
 def candidates(device: Device, weights: Weights, precision: str) -> list[Candidate]:
-    as_strict = list(PROMISES)[: list(PROMISES).index(precision) + 1]
+    as_strict = WHOLE_COPIES[: WHOLE_COPIES.index(precision) + 1]
     return [
         row
         for row in CANDIDATES
         if row.device == device.kind
-        and row.strictest in as_strict
-        and (row.suits_fragile or not weights.is_fragile)
+        and (row.strictest_if_fragile if weights.is_fragile else row.strictest) in as_strict
         and weights.width >= row.narrowest
         and device.supports(row.arithmetic)
     ]

@@ -1,4 +1,4 @@
-"""What a caller wants to know at each read, beyond the target's log-probability and rank."""
+"""What a call asks: how tokens are hidden, and what it wants to know at each read."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,9 @@ Fields = dict[str, np.ndarray]  # answers, under the names of `TextScore`
 
 
 @dataclass(frozen=True)
-class Request:
+class Outputs:
+    """What is wanted at each read, beyond the target's log-probability and rank."""
+
     top_k: int = 0
     entropy: bool = False
     candidates: np.ndarray | None = None
@@ -47,3 +49,11 @@ class Request:
         if self.candidates is not None:
             fields["candidate_logprobs"] = np.empty((reads, len(self.candidates)), np.float32)
         return fields
+
+
+@dataclass(frozen=True)
+class Request:
+    masking: str
+    window: int
+    outputs: Outputs = Outputs()
+    may_draft: bool = True

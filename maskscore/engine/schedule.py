@@ -10,9 +10,10 @@ from torch import Tensor
 
 from maskscore.engine.batching import Batcher
 from maskscore.engine.devices.host import Device, Download
+from maskscore.engine.encoder import Network
 from maskscore.engine.methods.direct import Method
 from maskscore.engine.plan import Plan
-from maskscore.engine.request import Fields, Request
+from maskscore.engine.request import Fields, Outputs
 from maskscore.errors import MaskscoreError
 
 _STEPS_IN_FLIGHT = 8  # enough to keep a GPU busy while the host tokenises
@@ -21,9 +22,9 @@ _STEPS_IN_FLIGHT = 8  # enough to keep a GPU busy while the host tokenises
 class Task:
     """A plan, the method that computes it, and its answers so far: one entry per read."""
 
-    def __init__(self, method: Method, plan: Plan, request: Request) -> None:
-        self.method, self.plan, self.request = method, plan, request
-        self.fields = request.allocate(len(plan.read_positions))
+    def __init__(self, method: Method, plan: Plan, outputs: Outputs) -> None:
+        self.method, self.plan, self.outputs = method, plan, outputs
+        self.fields = outputs.allocate(len(plan.read_positions))
         self.launched = 0  # copies
         self.steps_in_flight = 0
 
@@ -55,20 +56,18 @@ class Schedule:
 
     def __init__(self) -> None:
         self._in_flight: deque[_Step] = deque()
+        self._batchers: dict[Network, Batcher] = {}  # so that a shortage of memory is remembered
 
     def launch(self, task: Task) -> Iterator[slice]:
         """Launches every copy, and yields those of each batch in turn."""
         method, plan, told = task.method, task.plan, 0
-        budget = method.budget
-        if task.request.needs_logits:
-            most = max(method.device.kept_logits // method.network.vocabulary, 1)
-            budget = budget._replace(reads=min(budget.reads, most))
-        batcher = Batcher(budget)
+        batcher = self._batcher(task)
         while task.launched < plan.copies:
             try:
                 for copies in self._launch_rest(task, batcher):
                     if copies.stop > told:  # a batch may be done again
-                        yield slice(told, told := copies.stop)
+                        yield slice(told, copies.stop)
+                        told = copies.stop
                 return
             except torch.OutOfMemoryError:
                 pass  # recover outside the handler, whose traceback holds the tensors
@@ -83,6 +82,12 @@ class Schedule:
         while task.steps_in_flight:
             self._collect_step()
         return {name: field[task.plan.read_of_token] for name, field in task.fields.items()}
+
+    def _batcher(self, task: Task) -> Batcher:
+        method, budget = task.method, task.method.budget
+        if task.outputs.needs_logits:
+            budget = budget._replace(reads=min(budget.reads, method.most_reads_with_logits))
+        return self._batchers.setdefault(method.network, Batcher(budget))
 
     def _launch_rest(self, task: Task, batcher: Batcher) -> Iterator[slice]:
         plan, device = task.plan, task.method.device
@@ -100,14 +105,15 @@ class Schedule:
             stop = copies.stop
             yield copies
         self._launch_head(task, held, stop)
+        batcher.recover()
 
     def _launch_head(self, task: Task, held: list[Tensor], stop: int) -> None:
-        plan, request, device = task.plan, task.request, task.method.device
+        plan, outputs, device = task.plan, task.outputs, task.method.device
         with device.turn():
             targets = device.upload(plan.targets(slice(task.launched, stop)))
-            head = task.method.network.predict(torch.cat(held), targets, request.needs_logits)
-            candidates = None if request.candidates is None else device.upload(request.candidates)
-            download = device.download(request.answer(head, candidates))
+            head = task.method.network.predict(torch.cat(held), targets, outputs.needs_logits)
+            candidates = None if outputs.candidates is None else device.upload(outputs.candidates)
+            download = device.download(outputs.answer(head, candidates))
         reads = slice(plan.read_starts[task.launched], plan.read_starts[stop])
         self._in_flight.append(_Step(task, reads, download))
         task.launched = stop
@@ -124,6 +130,6 @@ class Schedule:
 
 def run(method: Method, plan: Plan) -> Fields:
     """One plan from start to end."""
-    schedule, task = Schedule(), Task(method, plan, Request())
+    schedule, task = Schedule(), Task(method, plan, Outputs())
     schedule.launch_all(task)
     return schedule.collect(task)

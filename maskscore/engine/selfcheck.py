@@ -4,15 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from maskscore.engine.batching import one_copy_each
+from maskscore.engine import draft, schedule
+from maskscore.engine.batching import one_copy_each, plan_of_sequences
 from maskscore.engine.devices.host import Device
 from maskscore.engine.encoder import Encoder
+from maskscore.engine.methods.direct import Direct
+from maskscore.engine.methods.sparse import Sparse
+from maskscore.engine.plan import Plan
 from maskscore.fallback import report_fallback
 from maskscore.ops.batch import Layout
 from maskscore.ops.checked import CheckedOps
 
 # Each batch's copy lengths and least number of rows. They reach every tile shape of the kernels.
 PROBES = (((5, 13), 1), ((7, 27), 1), ((3, 99, 171), 513))
+_SPARSE_LENGTHS = (49, 71)
 _HEAD_READS = 70
 
 
@@ -35,6 +40,27 @@ def check_kernels(encoder: Encoder, device: Device) -> None:
             reads = encoder.encode(batch)[:_HEAD_READS]
         for keep_logits in (False, True):
             encoder.predict(reads, batch.device.source_ids[: len(reads)], keep_logits)
+    _note_graphs(ops)
+
+
+def sparse_probe(vocabulary: int, longest_window: int) -> Plan:
+    random, lengths = np.random.default_rng(0), np.minimum(_SPARSE_LENGTHS, longest_window)
+    ids, hidden = random.integers(vocabulary, size=lengths.sum()), random.integers(lengths)
+    return plan_of_sequences(ids, lengths, (hidden, hidden + 1), (hidden, hidden + 1))
+
+
+def check_sparse_kernels(method: Direct[Encoder]) -> None:
+    encoder = method.network
+    if not isinstance(ops := encoder.ops, CheckedOps):
+        return
+    plan = sparse_probe(encoder.vocabulary, encoder.longest_window)
+    with ops.comparing():
+        for rows in (draft.ROWS, draft.ROWS_IF_HARD):  # one for each shape of tile
+            schedule.run(Sparse(encoder, method.device, method.budget, rows), plan)
+    _note_graphs(ops)
+
+
+def _note_graphs(ops: CheckedOps) -> None:
     if {"attend", "attend_reads"} & ops.fallbacks.keys():
         ops.fallbacks["graphs"] = "torch's attention follows each batch's lengths on the host"
 

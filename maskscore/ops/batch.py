@@ -75,7 +75,7 @@ class Deltas(NamedTuple):
     far_rows: Tensor  # too unlike their base for 8 bits: masks, and short or much hidden texts
 
 
-class Sparse(NamedTuple):
+class SparseRows(NamedTuple):
     """The copies hold only some rows. Attention takes the others from their windows' base."""
 
     base: dict[Attention, Tensor]  # what each layer's attention took, for the base rows
@@ -94,7 +94,7 @@ class Batch:
     device: Layout[Tensor]  # views of `buffer`
     recording: Tape | None = None  # this batch is a base
     deltas: Deltas | None = None
-    sparse: Sparse | None = None
+    sparse: SparseRows | None = None
 
     @classmethod
     def over(cls, buffer: Tensor, layout: Layout[np.ndarray], shape: Shape) -> "Batch":

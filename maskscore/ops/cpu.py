@@ -14,6 +14,7 @@ from maskscore.ops.batch import Batch
 from maskscore.ops.interface import HeadResult
 from maskscore.ops.native import NativeOps, extension
 from maskscore.ops.pool import Pool
+from maskscore.ops.reference import source_rows
 from maskscore.ops.weights import ACTIVATIONS, Attention, Embeddings, Linear, Norm
 
 
@@ -55,7 +56,8 @@ class CpuOps(NativeOps):
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
         if batch.sparse:
-            return super().expand(batch, sources)
+            out = self._empty(batch.shape.rows, sources.shape[1])
+            return torch.index_select(sources, 0, source_rows(batch), out=out)
         out, arguments = self._expand_arguments(batch, sources)
         self._native.expand(**arguments, width=out.shape[1], threads=torch.get_num_threads())
         return out

@@ -13,12 +13,14 @@ from maskscore import forking
 _backends: Any = torch.backends  # its settings have no type stubs
 _STRICT_SETTINGS = [
     (_backends.cuda.matmul, "fp32_precision", "ieee"),
-    (_backends.cudnn.conv, "fp32_precision", "ieee"),  # TF32 is torch's default here
     (_backends.mkldnn.matmul, "fp32_precision", "ieee"),
     (_backends.mkldnn.conv, "fp32_precision", "ieee"),
     (_backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False),
     (_backends.cuda.matmul, "allow_fp16_accumulation", False),
 ]
+# TF32 is torch's default here. While this is set, torch refuses other threads its older flag
+# `cudnn.allow_tf32`, so it is set only for work that may use cuDNN.
+_STRICT_CUDNN = (_backends.cudnn.conv, "fp32_precision", "ieee")
 
 
 class _Gate:
@@ -30,14 +32,14 @@ class _Gate:
         self._inside: list[int] = []
 
     @contextmanager
-    def entered(self) -> Iterator[None]:
+    def entered(self, uses_cudnn: bool) -> Iterator[None]:
         thread = threading.get_ident()
         with self._changed:
             self._changed.wait_for(lambda: not self._forks or thread in self._inside)
             self._inside.append(thread)
         try:
             with self._changed:
-                self._tighten()
+                self._tighten(uses_cudnn)
             yield
         finally:
             with self._changed:
@@ -46,8 +48,8 @@ class _Gate:
                     self._restore.close()
                 self._changed.notify_all()
 
-    def _tighten(self) -> None:
-        for owner, name, strict in _STRICT_SETTINGS:
+    def _tighten(self, uses_cudnn: bool) -> None:
+        for owner, name, strict in _STRICT_SETTINGS + [_STRICT_CUDNN] * uses_cudnn:
             if (value := getattr(owner, name)) not in (strict, "none"):
                 self._restore.callback(setattr, owner, name, value)
                 setattr(owner, name, strict)
@@ -81,9 +83,13 @@ def limit_threads_if_forked() -> None:
 
 
 @contextmanager
-def isolated(device: torch.device) -> Iterator[None]:
+def isolated(device: torch.device, uses_cudnn: bool = False) -> Iterator[None]:
     """No autograd, autocast, TF32 or narrow sums. The last thread out restores the settings."""
     limit_threads_if_forked()
     torch.get_num_threads()  # passes torch's thread count to this thread's OpenMP
-    with _gate.entered(), torch.inference_mode(), torch.autocast(device.type, enabled=False):
+    with (
+        _gate.entered(uses_cudnn),
+        torch.inference_mode(),
+        torch.autocast(device.type, enabled=False),
+    ):
         yield

@@ -64,7 +64,7 @@ class ReferenceOps:
         return words.to(self.dtype)
 
     def expand(self, batch: Batch, sources: Tensor) -> Tensor:
-        return sources.index_select(0, _places(batch).sources)
+        return sources.index_select(0, source_rows(batch))
 
     def rescale_for_token_dropout(self, batch: Batch, x: Tensor, dropped_id: int) -> Tensor:
         first, hide_start, hide_stop, first_masked = batch.device.copies.view(-1, 4).T
@@ -210,6 +210,10 @@ def _places(batch: Batch) -> _Places:
     source = torch.where(hidden, first_masked + position - hide_start, first + position)
     is_real = rows < starts[-1]
     return _Places(copy, position * is_real, source * is_real)
+
+
+def source_rows(batch: Batch) -> Tensor:
+    return _places(batch).sources
 
 
 def _whole_copies(batch: Batch, x: Tensor, attention: Attention) -> tuple[Tensor, np.ndarray]:

@@ -29,6 +29,7 @@ class HostLoop:
     ) -> None:
         self._network, self._device = method.network, method.device
         self._batcher, self._chains = batcher, chains
+        self._most_reads = method.most_reads_with_logits
         self._kernels = host_kernels(chains, rules)
         self._lengths = np.diff(chains.row_starts)
         self._last_steps = np.diff(chains.free_starts).astype(np.int64) * rules.sweeps
@@ -85,7 +86,7 @@ class HostLoop:
 
     def _draw(self, first: int) -> None:
         network, device, chains = self._network, self._device, self._chains
-        at_once = max(min(device.kept_logits // network.vocabulary, self._batcher.rows), 1)
+        at_once = min(self._most_reads, self._batcher.rows)
         for start in range(first, len(self._lengths), at_once):
             sites, olds = (a[start : start + at_once] for a in (chains.sites, chains.olds))
             with device.turn():

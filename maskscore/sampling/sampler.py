@@ -94,7 +94,7 @@ class Sampler:
         self._starts, self._vocabulary, self._is_metropolis = starts, vocabulary, is_metropolis
         self._frame = tokenizer.opening, tokenizer.closing
         self._blocks: list[Chains[np.ndarray]] = []
-        self._scorer, self._refusals = Scorer(engine, tokenizer, window), 0
+        self._scorer, self._refusals = Scorer(engine, window), 0
 
     def run(self, with_pll: bool, progress: Progress) -> Samples:
         total = self._rules.sweeps * sum(len(start.free) for start in self._starts)
@@ -112,13 +112,15 @@ class Sampler:
         # Chains of a block then end at about the same step, and in order.
         order = np.argsort([len(start.free) for start in self._starts], kind="stable")
         lengths = [len(self._starts[i].ids) + sum(map(len, self._frame)) for i in order]
-        method, row_starts = self._engine.ladder.for_length(max(lengths)), running_total(lengths)
+        ladder, row_starts = self._engine.ladder, running_total(lengths)
+        is_long = max(lengths) > ladder.longest_narrow_window
+        method = ladder.for_long_windows() if is_long else ladder.usual
         batcher, first = Batcher(method.budget), 0
         while first < len(order):
             network, device = method.network, method.device
-            if self._draws_on_device(method):
+            if isinstance(method, Graphed) and not self._is_metropolis:
                 stop = fitting(row_starts, first, batcher.rows)
-                stop = min(stop, first + max(device.kept_logits // network.vocabulary, 1))
+                stop = min(stop, first + method.most_reads_with_logits)
             else:
                 rows = min(max(batcher.rows, _HOST_BLOCK_ROWS), _KEPT_VALUES // network.read_width)
                 stop = fitting(row_starts, first, rows)
@@ -126,15 +128,12 @@ class Sampler:
             if chains is None:
                 make_room(device, batcher, max(lengths[first:stop]))
             elif chains.failed.any():
-                method = self._engine.ladder.safer_than(method)
+                method = ladder.safer_than(method)
                 batcher = Batcher(method.budget)
             else:
                 self._blocks.append(chains)
                 batcher.recover()
                 first = stop
-
-    def _draws_on_device(self, method: Method) -> bool:
-        return not self._is_metropolis and isinstance(method, Graphed) and _kernels_work(method)
 
     def _run_block(
         self, method: Method, batcher: Batcher, numbers: np.ndarray, advance: Callable[[int], None]
@@ -144,11 +143,10 @@ class Sampler:
         chains = make_chains(starts, numbers, self._vocabulary, rules, self._frame)
         loop: HostLoop | DeviceLoop | None = None
         try:
-            if self._draws_on_device(method):
-                assert isinstance(method, Graphed)
-                loop = DeviceLoop(method, batcher, chains, rules)
-            elif self._is_metropolis:
+            if self._is_metropolis:
                 loop = MetropolisLoop(method, batcher, chains, rules, self._scorer)
+            elif isinstance(method, Graphed) and _kernels_work(method):
+                loop = DeviceLoop(method, batcher, chains, rules)
             else:
                 loop = HostLoop(method, batcher, chains, rules)
             for steps in loop.run():

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from maskscore.checkpoint.tokenizer import Tokenizer
 from maskscore.engine import inputs
 from maskscore.engine.engine import Engine
 from maskscore.engine.request import Request
@@ -11,12 +10,12 @@ from maskscore.progress import Progress, progress_bar
 
 
 class Scorer:
-    def __init__(self, engine: Engine, tokenizer: Tokenizer, window: int) -> None:
-        self._engine, self._inner, self._window = engine, tokenizer.inner, window
+    def __init__(self, engine: Engine, window: int) -> None:
+        self._engine, self._request = engine, Request("token", window, may_draft=False)
 
     def of_framed(self, sequences: list[np.ndarray]) -> np.ndarray:
         """Of sequences that have their special tokens."""
-        return self.of([ids[self._inner] for ids in sequences], progress=False)
+        return self.of([ids[self._engine.tokenizer.inner] for ids in sequences], progress=False)
 
     def of(self, sequences: list[np.ndarray], progress: Progress) -> np.ndarray:
         engine = self._engine
@@ -24,7 +23,7 @@ class Scorer:
         chunks = map(from_ids, inputs.chunks(items, engine.device.chunk_size))
         total = sum(item.size for item in items)
         with progress_bar(progress, total, "Scoring", "characters") as advance:
-            answers = engine.predict(chunks, "token", self._window, Request(), advance)
+            answers = engine.predict(chunks, self._request, advance)
             sums = [
                 np.add.reduceat(fields["logprobs"], tokens.starts[:-1], dtype=np.float64)
                 for tokens, fields in answers

@@ -3,6 +3,7 @@
 import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import count
 
 import numpy as np
@@ -20,7 +21,7 @@ from maskscore.engine.devices.host import Device
 from maskscore.engine.encoder import Encoder
 from maskscore.ops import cuda
 from maskscore.ops.arithmetic import FP16
-from tests.support import oracle, tiny
+from tests.support import fake_cuda, oracle, tiny
 from tests.support.candidates import try_only
 
 TEXT = "the cabinet is lost"
@@ -28,12 +29,6 @@ TEXT = "the cabinet is lost"
 
 def load(pair, gpu, precision="exact"):
     return maskscore.load(pair[0], tokenizer=pair[1], device=gpu, precision=precision)
-
-
-@pytest.fixture
-def unchecked(monkeypatch):
-    """Most of an emulated test's time would go to the check at load, which has its own tests."""
-    monkeypatch.setattr(table, "check_kernels", lambda *arguments: None)
 
 
 @pytest.fixture
@@ -62,7 +57,7 @@ def test_fp16_keeps_its_promise(gpu, monkeypatch, family):
     pair = tiny.make(
         family, layers=2, **({"local_attention": 16} if family == "modernbert" else {})
     )
-    model = load(pair, gpu, "standard")
+    model = load(pair, gpu, "fast")
     error = np.abs(model.score(TEXT, window=tiny.LIMIT).logprobs - oracle.logprobs(*pair, TEXT))
     assert model.backend.arithmetic.startswith("fp16") and not model.backend.fallbacks
     assert 0 < error.mean() < 0.005 and error.max() < 0.03
@@ -73,6 +68,18 @@ def test_kernels_pass_the_check_at_load(gpu, small, precision):
     model = load(small, gpu, precision)
     assert model.backend.arithmetic == {"exact": "split fp16", "standard": "fp16"}[precision]
     assert "Triton" in model.backend.kernels and model.backend.fallbacks == ()
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_sparse_kernels_are_checked_at_load(gpu, small, monkeypatch, is_broken):
+    monkeypatch.setattr(table, "check_kernels", lambda *arguments: None)
+    monkeypatch.setattr(selfcheck, "_SPARSE_LENGTHS", (27,))
+    monkeypatch.delenv("MASKSCORE_STRICT")
+    if is_broken:
+        monkeypatch.setattr(cuda, "_base", lambda *arguments: None)
+    with pytest.warns(maskscore.MaskscoreWarning, match="attend") if is_broken else nullcontext():
+        model = load(small, gpu, "draft")
+    assert ("attend" in model.backend.fallbacks) == is_broken
 
 
 def test_a_graph_serves_other_texts_of_its_size(gpu, unchecked, small, monkeypatch):
@@ -242,6 +249,16 @@ def test_a_failed_capture_leaves_the_model_usable(gpu, unchecked, small, monkeyp
     assert model.backend.fallbacks == (("graphs",) if failure is RuntimeError else ())
 
 
+@pytest.mark.emulated
+@pytest.mark.skipif(torch.cuda.is_available() or sys.platform != "linux", reason="not emulated")
+def test_the_host_does_not_wait_for_the_choice_of_rows(fake_gpu, unchecked, small):
+    method = load(small, "cpu", "draft")._engine.ladder.sparse(5)
+    plan = selfcheck.sparse_probe(50, 12)
+    with method.device.turn(), fake_cuda.Recorder():  # which fails at any op that waits
+        ((copies, reads),) = method.encode(plan, slice(0, 2), Batcher(method.budget))
+    assert copies == slice(0, 2) and reads.isfinite().all() and len(reads) == 2
+
+
 def test_a_forked_worker_is_told_to_spawn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
     with pytest.raises(maskscore.MaskscoreError, match="'spawn'"):
@@ -269,9 +286,10 @@ def test_without_nvcc_plain_torch_runs_inside_graphs(gpu, small, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_nothing_waits_for_the_device_inside_a_batch(pair):
-    model = load(pair, "cuda", "standard")
-    texts = [f"{TEXT} {i}" for i in range(2000)]
+@pytest.mark.parametrize("precision", ["standard", "draft"])
+def test_nothing_waits_for_the_device_inside_a_batch(family, precision):
+    model = load(tiny.make(family, max_position_embeddings=80), "cuda", precision)
+    texts = [f"{TEXT * (1 + i % 2 * 12)} {i}" for i in range(2000)]
     expected = model.score(texts, top_k=2, candidates=[7]).pll
     torch.cuda.set_sync_debug_mode("error")  # waiting for an event, to collect results, is allowed
     try:

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import maskscore
-from maskscore.engine import precision
 from maskscore.engine.encoder import Encoder
 from maskscore.ops import cuda
 from maskscore.ops.gibbs import CudaGibbs
@@ -31,8 +30,7 @@ def on_cpu(one_layer):
 
 
 @pytest.fixture
-def on_gpu(on_cpu, gpu, one_layer, monkeypatch):
-    monkeypatch.setattr(precision, "check_kernels", lambda *arguments: None)
+def on_gpu(on_cpu, gpu, one_layer, unchecked):
     return load(one_layer, gpu)
 
 

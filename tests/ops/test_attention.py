@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from maskscore.ops.weights import Attention
+from tests.support.batches import with_rows_left_out
 
 LENGTHS = [[1, 16, 3], [17, 5, 32], [2, 65, 131]]
 
@@ -37,6 +38,26 @@ def test_attend_reads(case, lengths, heads, width):
     batch = case.batch(lengths)
     probes = case.rows(batch.shape.reads, heads * width, scale=width**-0.5)
     arguments = (batch, probes, case.rows(batch.shape.rows, width), Attention(heads))
+    case.assert_close(case.ops.attend_reads(*arguments), case.plain.attend_reads(*arguments))
+
+
+@pytest.mark.parametrize(("heads", "head_dim", "is_rotary"), [(2, 64, False), (3, 26, True)])
+def test_attend_with_a_base(case, heads, head_dim, is_rotary):
+    angles = case.floats(71, head_dim // 2, scale=3).to(case.ops.device)
+    table = torch.stack([angles.cos(), angles.sin()], -1) if is_rotary else None
+    attention, width = Attention(heads, table), 3 * heads * head_dim
+    base = case.rows(40 + 71, width, scale=head_dim**-0.25)
+    batch = with_rows_left_out(case.batch([1, 40, 7, 24, 33]), base, attention, [40, 71])
+    qkv = case.rows(batch.shape.rows, width, scale=head_dim**-0.25)
+    case.assert_close(*both(case, batch, qkv, attention))
+
+
+def test_attend_reads_with_a_base(case):
+    attention, width = Attention(3), 150
+    batch = case.batch([1, 40, 7, 24, 33])
+    batch = with_rows_left_out(batch, case.rows(40 + 71, width), attention, [40, 71])
+    probes = case.rows(batch.shape.reads, 3 * width, scale=width**-0.5)
+    arguments = (batch, probes, case.rows(batch.shape.rows, width), attention)
     case.assert_close(case.ops.attend_reads(*arguments), case.plain.attend_reads(*arguments))
 
 

@@ -12,6 +12,7 @@ from maskscore.ops.native import extension
 from maskscore.ops.reference import ReferenceOps
 from maskscore.ops.weights import ACTIVATIONS, Attention, LayerTail, Linear
 from tests.ops.conftest import Case
+from tests.support.batches import with_rows_left_out
 
 SETS = extension().instruction_sets
 FORMATS = [(isa, name) for isa, kernels in SETS.items() for name in kernels.formats]
@@ -177,8 +178,26 @@ def test_int16_attention_loses_no_more_than_fp16(int16, lengths, heads, head_dim
     torch.testing.assert_close(int16.ops.attend(batch, qkv, attention), expected, rtol=0, atol=step)
 
 
+def test_int16_attention_makes_room_for_rows_unlike_the_base(int16):
+    """It costs the later copies none of their precision."""
+    attention, base = Attention(2), int16.rows(40 + 71, 384, scale=0.35)
+    batch = with_rows_left_out(int16.batch([24] * 70), base, attention, [40, 71])
+    qkv = int16.rows(batch.shape.rows, 384, scale=0.35)
+    before = int16.ops.attend(batch, qkv, attention)
+    qkv[30, 128:] *= 9
+    actual, expected = (ops.attend(batch, qkv, attention) for ops in (int16.ops, int16.plain))
+    step = torch.finfo(torch.float16).eps * qkv.abs().max().item()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=step)
+    assert torch.equal(actual[48:], before[48:])
+
+
 @pytest.mark.parametrize("column", [3, 70, 140])
 def test_int16_attention_keeps_nan(int16, column):
+    attention, base = Attention(1), int16.rows(40, 192)
+    base[:, max(column, 64)] = torch.nan
+    batch = with_rows_left_out(int16.batch([5, 5]), base, attention, [40])
+    assert int16.ops.attend(batch, int16.rows(10, 192), attention).isnan().any(1).all()
+
     qkv = int16.rows(20, 192)
     qkv[5, column] = torch.nan
     assert int16.ops.attend(int16.batch([20]), qkv, Attention(1))[5].isnan().any()

@@ -13,14 +13,19 @@ import tempfile
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from maskscore.checkpoint.weights import Layer, Weights
+from maskscore.engine import draft
+from maskscore.engine.batching import Batcher, Budget, plan_of_sequences
+from maskscore.engine.devices.host import Device
 from maskscore.engine.encoder import Encoder
-from maskscore.engine.selfcheck import probe_layouts
+from maskscore.engine.methods.sparse import Sparse
+from maskscore.engine.selfcheck import probe_layouts, sparse_probe
 from maskscore.ops import cuda
 from maskscore.ops.arithmetic import FP16, SPLIT_FP16
 from maskscore.ops.batch import Batch, flatten, measure
@@ -89,6 +94,15 @@ def forward(encoder, layout):
         encoder.predict(encoder.encode(batch), batch.device.read_rows, keep_logits)
 
 
+def forward_sparse(encoder, plan):
+    """A meta tensor has no values, so this also fails if the host waits for any."""
+    device, budget = Device(torch.device("cpu")), Budget(1 << 16, 1 << 13)
+    device.upload = lambda values: torch.from_numpy(values).to(META)
+    for rows in (draft.ROWS, draft.ROWS_IF_HARD):
+        method = Sparse(encoder, device, budget, rows)
+        list(method.encode(plan, slice(0, plan.copies), Batcher(budget)))
+
+
 def describe(name, cubin, shared):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
@@ -110,7 +124,14 @@ def main(architecture):
             encoder = Encoder(empty_weights(model, *sizes), cuda.CudaOps(META, arithmetic))
             for layout in probe_layouts(sizes[-1], 512):
                 forward(encoder, layout)
+            drafts = arithmetic == FP16 and model in ("bert-base", "esm2-8m")
+            if drafts:
+                forward_sparse(encoder, sparse_probe(sizes[-1], 512))
             probed = len(loaded)
+            if drafts:
+                lengths, starts = np.array([48, 128, 333, 512]), np.arange(4)
+                ids, hidden = np.zeros(lengths.sum(), int), (starts, 2 * starts + 1)
+                forward_sparse(encoder, plan_of_sequences(ids, lengths, hidden, hidden))
             for lengths in ([3], [16] * 16, [17, 32], [33] * 700, [512] * 128):
                 forward(encoder, random_layout(lengths, sizes[-1]))
             for index, binary in enumerate(loaded):

@@ -58,7 +58,7 @@ class Gpu:
     """What outlives a graph."""
 
     def __init__(self):
-        self.pools, self.captures, self.replays = [], 0, 0
+        self.pools = []
 
     def empty_cache(self):
         self.pools = [pool for pool in self.pools if pool.graphs]
@@ -103,7 +103,6 @@ class Graph:
             gpu.pools.append(pool := Pool())
         assert pool in gpu.pools, "a dead pool cannot be used again"
         pool.graphs += 1
-        gpu.captures += 1
         self._stream, self._pool, self._workspace = stream, pool, stream.workspace
         self.reset = weakref.finalize(self, _die, stream, pool)
         self._recorder = stream.capturing = Recorder().__enter__()
@@ -114,7 +113,6 @@ class Graph:
 
     def replay(self):
         assert self._workspace == self._stream.workspace, "a dead graph has freed the workspace"
-        self.gpu.replays += 1
         for launch in self._recorder.launches:
             launch()
 
@@ -133,6 +131,7 @@ def install(patch):
         "Stream": Stream,
         "current_stream": current_stream,
         "stream": on_stream,
+        "is_current_stream_capturing": lambda: bool(current_stream().capturing),
         "CUDAGraph": type("Graph", (Graph,), {"gpu": gpu}),
         "empty_cache": gpu.empty_cache,
     }

@@ -88,8 +88,9 @@ class Graphs:
     def _capture(self, graph: torch.cuda.CUDAGraph, network: Network, batch: Batch) -> Tensor:
         pool = next((other.graph.pool() for other in self._graphs.values()), None)
         with _one_capture, _without_garbage_collection(), torch.cuda.stream(self._capture_stream):
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
                 return network.encode(batch)
             finally:
-                graph.capture_end()
+                if torch.cuda.is_current_stream_capturing():
+                    graph.capture_end()

@@ -80,7 +80,9 @@ class Device:
     def turn(self) -> Iterator[None]:
         """Around all work on the device. Threads take turns: one batch already fills it."""
         check_not_forked(self.torch_device)
-        with isolated(self.torch_device), self._lock:
+        # Only the models of transformers run on a GPU without our kernels, and some convolve.
+        uses_cudnn = self.kind == "torch" and self.torch_device.type == "cuda"
+        with isolated(self.torch_device, uses_cudnn), self._lock:
             yield
 
     def upload(self, values: np.ndarray) -> Tensor:

@@ -19,6 +19,7 @@ class Direct(Generic[AnyNetwork]):
 
     def __init__(self, network: AnyNetwork, device: Device, budget: Budget) -> None:
         self.network, self.device, self.budget = network, device, budget
+        self.most_reads_with_logits = max(device.kept_logits // network.vocabulary, 1)
 
     def rows(self, plan: Plan) -> np.ndarray:
         """How many rows it computes for each copy."""

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from maskscore import Model
+from maskscore.corpus.api import corpus_status
 from maskscore.corpus.folder import Folder
 from maskscore.studies.auditing.passages import SIDES
-from maskscore.studies.auditing.tables import Tables
+from maskscore.studies.auditing.tables import Tables, scores_folder
 from maskscore.studies.intervals import wilson
 from maskscore.studies.pages import render
 
@@ -45,7 +46,7 @@ def _best(tables: Tables, corpus: str) -> list[dict[str, Any]]:
     return best
 
 
-def _corpus(tables: Tables, name: str) -> dict[str, Any]:
+def _corpus(space: Folder, tables: Tables, name: str) -> dict[str, Any]:
     def rows(table: str) -> list[dict[str, Any]]:
         return tables.query(f"select * from {table} where corpus = ?", name).to_pylist()
 
@@ -55,6 +56,7 @@ def _corpus(tables: Tables, name: str) -> dict[str, Any]:
         "tested": tables.query("select count(*) from words where corpus = ?", name)[0][0].as_py(),
         "findings": {finding: _findings(tables, name, finding) for finding in ("better", "worse")},
         "census": {row["among"]: row for row in rows("census")},
+        "checks": {side: corpus_status(scores_folder(space, name, side)).check for side in SIDES},
         "best": _best(tables, name),
     }
 
@@ -79,7 +81,7 @@ def write_report(
             side: Path(model.name).name if Path(model.name).is_absolute() else model.name
             for side, model in models.items()
         },
-        corpora=[_corpus(tables, name) for name in names],
+        corpora=[_corpus(space, tables, name) for name in names],
         samples={side: _samples(tables, side) for side in SIDES},
         **facts,
     )

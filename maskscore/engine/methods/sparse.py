@@ -1,0 +1,134 @@
+"""Only the most influential rows of each copy. For the others, attention takes the base's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskscore.engine.batching import Batcher, Budget, lay_out
+from maskscore.engine.devices.host import Device
+from maskscore.engine.encoder import Encoder
+from maskscore.engine.methods.base import Group, base_batch, base_starts, make_deltas, window_groups
+from maskscore.engine.methods.direct import Direct
+from maskscore.engine.methods.influence import attention_flow, influence
+from maskscore.engine.plan import Plan, ranges
+from maskscore.engine.tokens import running_total
+from maskscore.ops.batch import Batch, SparseRows, Tape
+from maskscore.ops.weights import Attention
+
+# Hidden rows get multiples of this as their influence, so that they come first and in order.
+_ABOVE_ALL = 1e30
+
+
+class Sparse(Direct[Encoder]):
+    """A copy's rows are in order of influence, after its hidden rows. Only those may be read."""
+
+    def __init__(self, network: Encoder, device: Device, budget: Budget, kept_rows: int) -> None:
+        """`kept_rows` counts one hidden row. Any others that a copy hides come on top."""
+        super().__init__(network, device, budget)
+        self.kept_rows = kept_rows
+
+    def rows(self, plan: Plan) -> np.ndarray:
+        hidden = plan.hide_stops - plan.hide_starts
+        return np.minimum(np.diff(plan.row_starts), self.kept_rows + hidden - 1)
+
+    def encode(self, plan: Plan, copies: slice, batcher: Batcher) -> Iterator[tuple[slice, Tensor]]:
+        row_starts = running_total(self.rows(plan))
+        for group in window_groups(plan, copies, min(self.device.base_rows, batcher.rows)):
+            yield from self._encode_group(plan, group, row_starts, batcher)
+
+    def _encode_group(
+        self, plan: Plan, group: Group, row_starts: np.ndarray, batcher: Batcher
+    ) -> Iterator[tuple[slice, Tensor]]:
+        device = self.device
+        tape: Tape | None = {} if self.network.ops.arithmetic.deltas else None
+        base = self.network.record(replace(base_batch(plan, group, device), recording=tape))
+        counts = np.diff(row_starts[group.copies.start : group.copies.stop + 1])
+        ranked = self._rank_rows(plan, group, base, int(counts.max()))
+
+        for part in batcher.cut(group.copies, row_starts, plan.read_starts):
+            own = slice(part.start - group.copies.start, part.stop - group.copies.start)
+            batch = self._batch(plan, group, part, counts[own], ranked[own], base)
+            if tape is not None:
+                batch = self._with_deltas(batch, tape)
+            yield part, self.network.encode(batch)
+
+    def _rank_rows(
+        self, plan: Plan, group: Group, base: dict[Attention, Tensor], most: int
+    ) -> Tensor:
+        """[copies, most]: positions in each copy's window. The host does not wait for them."""
+        upload, copies = self.device.upload, group.copies
+        starts = plan.window_starts[group.windows.start : group.windows.stop + 1]
+        places = np.arange(np.diff(starts).max())
+        is_real = places < np.diff(starts)[:, None]
+        rows, is_real_row = (
+            upload((starts[:-1, None] - starts[0] + places) * is_real),
+            upload(is_real),
+        )
+        flows = [
+            attention_flow(qkv[rows], self.network.heads, is_real_row)
+            for qkv in self.network.attention_inputs(base)
+        ]
+
+        # The copies of each window lie side by side, padded to the same number.
+        windows = plan.copy_windows[copies] - group.windows.start
+        slots = np.arange(len(windows)) - windows.searchsorted(windows)
+        reads = plan.read_starts[copies.start : copies.stop + 1]
+        edges = np.zeros((4, len(is_real), slots.max() + 1, 1), np.int32)
+        edges[:, windows, slots, 0] = (
+            plan.hide_starts[copies],
+            plan.hide_stops[copies],
+            plan.read_positions[reads[:-1]],
+            plan.read_positions[reads[1:] - 1] + 1,
+        )
+        hide_start, hide_stop, read_start, read_stop = upload(edges)
+        position = torch.arange(len(places), device=rows.device)
+        is_hidden = (position >= hide_start) & (position < hide_stop)
+        is_read = (position >= read_start) & (position < read_stop)
+
+        # After an overflow the ranks mean nothing, but they must still be rows of the window.
+        scores = influence(flows, is_hidden.float(), is_read.float()).nan_to_num(0, 0, 0)
+        scores = torch.where(is_hidden, _ABOVE_ALL * (len(places) - position).float(), scores)
+        scores = scores.masked_fill(~is_real_row[:, None], -1)[upload(windows), upload(slots)]
+        return scores.topk(most).indices.int()
+
+    def _batch(
+        self,
+        plan: Plan,
+        group: Group,
+        copies: slice,
+        counts: np.ndarray,
+        ranked: Tensor,
+        base: dict[Attention, Tensor],
+    ) -> Batch:
+        """Each copy gets the first `counts` of its ranked rows."""
+        upload, whole = self.device.upload, lay_out(plan, copies)
+        lengths, starts = np.diff(whole.row_starts), running_total(counts)
+        moved = starts[:-1] - whole.row_starts[:-1] - plan.hide_starts[copies]
+        layout = whole._replace(
+            row_starts=starts, read_rows=whole.read_rows + moved.repeat(np.diff(whole.read_starts))
+        )
+        owners = upload(np.arange(len(counts)).repeat(counts))
+        positions = ranked[owners, upload(ranges(np.zeros_like(counts), counts))]
+        is_own = positions.new_zeros((len(counts), lengths.max()), dtype=torch.int8)
+        is_own.view(-1).index_fill_(0, owners * is_own.shape[1] + positions, 1)
+        sparse = SparseRows(
+            base=base,
+            positions=positions,
+            is_own=is_own,
+            base_starts=upload(base_starts(plan, group, copies).astype(np.int32)),
+            base_lengths=upload(lengths.astype(np.int32)),
+            host_lengths=lengths,
+        )
+        return replace(self.device.batch(layout), sparse=sparse)
+
+    def _with_deltas(self, batch: Batch, tape: Tape) -> Batch:
+        assert batch.sparse
+        _, hide_starts, hide_stops, _ = batch.host.copies.reshape(-1, 4).T
+        is_hidden = np.zeros(batch.shape.rows, bool)
+        is_hidden[ranges(batch.host.row_starts[:-1], hide_stops - hide_starts)] = True
+        owners = np.arange(batch.shape.copies).repeat(np.diff(batch.host.row_starts))
+        base_rows = batch.sparse.base_starts[self.device.upload(owners)] + batch.sparse.positions
+        return replace(batch, deltas=make_deltas(tape, base_rows, is_hidden, self.device))
