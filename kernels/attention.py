@@ -278,7 +278,7 @@ def attend_reads(
         most_queries=most_reads * per_read,
         heads=1,
         block_q=16,
-        block_k=32,
+        block_k=64 if base else 32,  # with a base, 32 spills on sm_120
         sliding_window=None,
         base=base,
     )

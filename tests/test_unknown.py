@@ -87,7 +87,7 @@ def test_the_warning_goes_by_characters(model, texts, warns):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.score(texts)
-    assert ["characters in a row are unknown" in str(w.message) for w in caught] == [True] * warns
+    assert ["characters are unknown" in str(w.message) for w in caught] == [True] * warns
 
 
 def test_the_command_gives_no_average(cli, folder):

@@ -23,7 +23,7 @@ def test_no_special_token_is_drawn_and_the_pll_is_that_of_the_ids(pair, device):
     assert [len(ids) for ids in samples.ids] == [9, 1, 4] * 2
     assert not set(np.concatenate(samples.ids)) & set(pair[1].all_special_ids)
     for ids, pll in zip(lists(samples), samples.pll, strict=True):
-        rows = oracle.distributions(*pair, ids)
+        rows = oracle.distributions(*pair, ids, window=model.default_window)
         assert pll == pytest.approx(rows[range(len(ids)), ids].sum(), abs=1e-3)
 
 
