@@ -29,7 +29,7 @@ def first_sweep(checkpoint, model, texts):
     """With the same random numbers, on the predictions of fp32 transformers."""
     tokenizer = checkpoint.tokenizer
     starts = check_starts(None, None, texts, None, tokenizer, LENGTH)
-    vocabulary = check_tokens(None, None, 3, tokenizer, model._names)
+    vocabulary = check_tokens(None, None, 3, tokenizer, model._names, commonest=None)
     rules = Rules(0, tokenizer.mask_id, len(model._names), 1, 0, 1, 0, 0, 3, 1.0, 1.0)
     frame = tokenizer.opening, tokenizer.closing
     chains = make_chains(starts, np.arange(len(texts)), vocabulary, rules, frame)

@@ -32,4 +32,4 @@ def test_split_fp16(benchmark, checkpoints, pytestconfig, monkeypatch, name):
     model = maskscore.load(checkpoint.source, device="cpu", precision="exact")
     found = joined(benchmark.pedantic(model.score, [texts]))
     record_errors(benchmark, errors := found - checkpoint.expected(texts, np.arange(len(found))))
-    assert model.backend.arithmetic == "split fp16" and PROMISES["exact"].is_kept(errors)
+    assert model.backend.arithmetic.startswith("split fp16") and PROMISES["exact"].is_kept(errors)

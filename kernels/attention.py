@@ -205,6 +205,10 @@ def _launch(
     # Wide heads need more warps to share the registers, or some architecture spills.
     warps = 8 if head_dim > block_d else 1 if block_k * queries.itemsize <= 32 else 4
     tiles, out = triton.cdiv(most_queries, block_q), queries.new_empty(queries.shape)
+    # Left to itself, the assembler spills a few bytes in these two, to meet a round register count.
+    is_tight = (base and head_dim > block_d) or (
+        sliding_window is not None and queries.itemsize == 4
+    )
     first_key = width if rows.shape[1] > width else 0
     base_rows, base_starts, base_lengths, is_replaced = base or (None,) * 4
     _attend[((len(row_starts) - 1) * heads * triton.cdiv(head_dim, block_d) * tiles,)](
@@ -229,6 +233,7 @@ def _launch(
         BLOCK_Q=block_q,
         BLOCK_K=block_k,
         BLOCK_D=block_d,
+        maxnreg=255 if is_tight else None,
         **options(warps, stages=2),
     )
     return out
@@ -278,7 +283,7 @@ def attend_reads(
         most_queries=most_reads * per_read,
         heads=1,
         block_q=16,
-        block_k=64 if base else 32,  # with a base, 32 spills on sm_120
+        block_k=32,
         sliding_window=None,
         base=base,
     )
