@@ -1,6 +1,6 @@
 """`draft` on real checkpoints: its errors, its speed beside rivals, and whether conclusions hold.
 
-Errors are against `standard`, whose own mean error is under a twentieth of `draft`'s.
+Errors are against `standard`, whose own mean error is about 0.001.
 """
 
 import inspect
