@@ -410,7 +410,7 @@ def tradeoff_chart(peers: list[Case], drafts: list[Case]) -> str:
         run = draft_runs(drafts)["bert-base", length]
         unit, ours = speed(run["OpenVINO fp32"]), run["draft"]
         strides = [(each["mean"], each["speed"] / unit) for each in run["strided"]["strides"]]
-        series.append(Series("strided OpenVINO bf16", strides, False))
+        series.append(Series("strided", strides, False))
         series.append(Series("draft", [(ours["errors"]["mean"], speed(ours) / unit)], True))
         panels[f"Length {length}"] = series
     return scatter_chart("bert-base on two Zen 5 cores: speed over OpenVINO fp32", panels)

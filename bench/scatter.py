@@ -49,9 +49,9 @@ def panel(left: int, heading: str, many: list[Series]) -> list[str]:
         parts += [line(places, colour)] * (len(places) > 1)
         parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{colour}"/>' for x, y in places]
         x, y = min(places)
-        if x < left + WIDTH / 4:
+        if x < left + WIDTH / 4 or len(places) > 1:
             parts.append(text(x + 8, y + 4, series.label, f'fill="{colour}"'))
-        elif series.is_ours or len(places) > 1:
+        elif series.is_ours:
             parts.append(text(x - 8, y + 4, series.label, f'fill="{colour}" text-anchor="end"'))
         else:
             parts.append(text(x, y + 18, series.label, f'fill="{colour}" {middle}'))

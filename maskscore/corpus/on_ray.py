@@ -196,6 +196,8 @@ def run_on_ray(
             context.op_resource_reservation_enabled = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             arguments = (pickle.dumps(model), job, folder.path, count, resources["num_cpus"] or 2)
+            # Restarts are bounded this way. pyproject.toml keeps to versions that allow it.
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
             shards = ray.data.from_items(
                 [{"id": i} for i in range(count)], override_num_blocks=count
             ).map_batches(

@@ -25,6 +25,7 @@ class FormatOps(CpuOps):
         super().__init__(arithmetic)
         names = {arithmetic.direct, *arithmetic.integer_formats}
         self._formats = {name: self._native.formats[name] for name in names}
+        self._plain_tails: dict[LayerTail, Any] = {}
         self.kernels = f"C++ {self._instruction_set}"
 
     def pack(self, linear: Linear) -> Linear:
@@ -85,26 +86,36 @@ class FormatOps(CpuOps):
         if batch and batch.recording is not None:  # the fused kernel keeps no product's result
             return super().finish_layer(batch, context, residual, tail)
 
-        deltas, native = batch.deltas if batch else None, self._extension
+        deltas = batch.deltas if batch else None
         count, width, out = len(context), len(tail.output.bias), self._empty(*context.shape)
         for name, rows in self._rows_by_format(deltas, count):
             self._formats[name].finish_layer(
                 context=self._values(context, count, width),
                 residual=self._values(residual, count, width),
-                tail=native.LayerTail(
-                    output=self._product(name, tail.output, deltas),
-                    attention_norm=native.Norm(**self._norm_arguments(tail.attention_norm, width)),
-                    up=self._product(name, tail.up, deltas),
-                    activation=activation_code(tail.activation),
-                    down=self._product(name, tail.down, deltas),
-                    final_norm=native.Norm(**self._norm_arguments(tail.final_norm, width)),
-                    is_pre_norm=tail.is_pre_norm,
-                ),
+                tail=self._tail(name, tail, deltas) if deltas else self._plain_tail(tail),
                 rows=rows,
                 out=out.data_ptr(),
                 threads=torch.get_num_threads(),
             )
         return out
+
+    def _plain_tail(self, tail: LayerTail) -> Any:
+        """Kept, since making these anew at each call slows a short text."""
+        if tail not in self._plain_tails:
+            self._plain_tails[tail] = self._tail(self.arithmetic.direct, tail, None)
+        return self._plain_tails[tail]
+
+    def _tail(self, name: str, tail: LayerTail, deltas: Deltas | None) -> Any:
+        native, width = self._extension, len(tail.output.bias)
+        return native.LayerTail(
+            output=self._product(name, tail.output, deltas),
+            attention_norm=native.Norm(**self._norm_arguments(tail.attention_norm, width)),
+            up=self._product(name, tail.up, deltas),
+            activation=activation_code(tail.activation),
+            down=self._product(name, tail.down, deltas),
+            final_norm=native.Norm(**self._norm_arguments(tail.final_norm, width)),
+            is_pre_norm=tail.is_pre_norm,
+        )
 
     def _rows_by_format(self, deltas: Deltas | None, count: int) -> Iterator[tuple[str, Any]]:
         direct, narrow = self.arithmetic
