@@ -87,16 +87,17 @@ class _Chunk:
         if len(self._drafted):
             self._outputs = replace(request.outputs, entropy=True)  # it shows which tokens are hard
         self.passes = 2 if len(self._drafted) else 1
+        self._awaits_second_pass = self.passes > 1
         self._fields = self._outputs.allocate(len(self._rows))
         self._later_work = _SECOND_PASS * tokens.size * len(self._drafted) / max(len(self._rows), 1)
 
     def start(self) -> None:
         routes = self._routes(np.arange(len(self._rows)), self._rows)
         self._latest = self._launch(routes, self._tokens.size - self._later_work)
-        self._awaits_second_pass = self.passes > 1
-        self._weights = draft.check_weights(self._windows, self._rows)
-        self._checked = draft.checked_tokens(self._tokens, self._weights)
-        self._checks = self._launch([(self._ladder.usual, self._checked)])
+        if len(self._drafted):
+            self._weights = draft.check_weights(self._windows, self._rows)
+            checked = draft.checked_tokens(self._tokens, self._weights)
+            self._checks = self._launch([(self._ladder.usual, checked)])
 
     def continue_draft(self) -> None:
         """Collects a draft's first pass, and launches its hard tokens again with more rows."""
